@@ -1,0 +1,1 @@
+"""The server: storage and the REST API. It never imports torch."""

@@ -1,0 +1,37 @@
+"""Normalized margins, norms and generalization bounds of neural network classifiers."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from marginscope.client import Client
+    from marginscope.errors import InputError, MarginscopeError
+    from marginscope.measures import register_measure
+    from marginscope.measuring import measure
+    from marginscope.plotting import plot
+    from marginscope.report import Report
+
+__version__ = "0.1.0"
+
+__all__ = ["Client", "InputError", "MarginscopeError", "Report", "measure", "plot", "register_measure"]
+
+# Exports are lazy, so that the server can use this package without loading torch.
+_MODULE_OF = {
+    "Client": "client",
+    "InputError": "errors",
+    "MarginscopeError": "errors",
+    "Report": "report",
+    "measure": "measuring",
+    "plot": "plotting",
+    "register_measure": "measures",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'marginscope' has no attribute {name!r}")
+    return getattr(import_module(f"marginscope.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Training, and the Celery jobs that run it."""
