@@ -1,0 +1,1 @@
+"""Densities, summaries and bounds: numbers in, numbers out."""

@@ -1,0 +1,8 @@
+"""The name, label, formula, source and basis of every number."""
+
+from marginscope.catalog.bounds import BOUNDS
+from marginscope.catalog.entry import CatalogEntry
+from marginscope.catalog.measures import MEASURES
+from marginscope.catalog.series import SERIES
+
+__all__ = ["BOUNDS", "MEASURES", "SERIES", "CatalogEntry"]
