@@ -1,0 +1,100 @@
+"""Runs as the API gives and takes them."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+
+from marginscope.results import Measure
+
+Status = Literal["queued", "running", "finished", "diverged", "failed", "cancelled", "lost"]
+Source = Literal["worker", "tracked", "imported"]
+FieldValue = bool | int | float | str | None
+
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+Tag = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
+Tags = Annotated[list[Tag], Field(max_length=50)]
+Notes = Annotated[str, StringConstraints(max_length=100_000)]
+
+
+class Run(BaseModel):
+    id: str
+    number: int = Field(description="Its place in the order of creation on this server.")
+    name: str
+    status: Status
+    reason: str | None = Field(description="Why it failed, diverged or stopped early.")
+    source: Source
+    spec: dict[str, Any] | None = Field(
+        description="A `RunSpec` with every default; null if trained elsewhere."
+    )
+    config: dict[str, Any] = Field(description="What the user's own loop says of itself.")
+    fields: dict[str, FieldValue] = Field(
+        description="The spec or config, flat, by dotted name. A list is given as its JSON text."
+    )
+    tags: list[str]
+    notes: str
+    sweep_id: str | None
+    parent_id: str | None = Field(description="The run that this one continues.")
+    epoch: float | None = Field(description="How far training has come.")
+    epochs: float | None = Field(description="How far it is to go, where that is known.")
+    activity: str | None = Field(description="What its worker is doing, such as a download.")
+    cancelling: bool = Field(description="A cancel was asked for, and its worker has yet to stop.")
+    pending_measures: list[str] = Field(description="Further measures that wait for a worker.")
+    revision: int = Field(description="Rises whenever its snapshots change.")
+    fitted: bool | None = Field(
+        description="Whether it ended with at most 1% training error; null until then."
+    )
+    first_zero_error_epoch: float | None
+    train_error: float | None = Field(description="At the last snapshot, like `test_error` and `measures`.")
+    test_error: float | None
+    measures: dict[str, Measure]
+    data_hash: str | None
+    environment: dict[str, Any] = Field(description="Library versions, device and thread count.")
+    created_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+
+
+class RunPage(BaseModel):
+    items: list[Run]
+    total: int = Field(description="How many runs match, on all pages.")
+
+
+class RunField(BaseModel):
+    """Something to filter and sort by."""
+
+    name: str = Field(examples=["training.learning_rate", "test_error", "measures.spectral_complexity"])
+    group: Literal["run", "spec", "measure"] = Field(description="`spec` also holds the keys of configs.")
+    type: Literal["number", "text", "boolean"]
+
+
+class RunFields(BaseModel):
+    items: list[RunField]
+    tags: list[str] = Field(description="Every tag in use.")
+
+
+class RunChanges(BaseModel):
+    """What is left out stays as it is."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: Name | None = None
+    tags: Tags | None = None
+    notes: Notes | None = None
+
+
+class Continuation(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    epochs: int = Field(ge=1, strict=True, description="The new total, above the epochs already trained.")
+    name: Name | None = None
+
+
+class MeasurementRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    measures: list[Name] = Field(min_length=1, max_length=100, description="Names from the catalogue.")
+
+
+class RunLog(BaseModel):
+    text: str

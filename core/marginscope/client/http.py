@@ -1,0 +1,147 @@
+"""Requests to a server, with failures turned into messages for users."""
+
+import os
+from types import TracebackType
+from typing import Any, Self
+
+import httpx
+
+from marginscope.errors import ConflictError, InputError, MarginscopeError, NotFoundError, TooLargeError
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+_API_PATH = "/api/v1"
+_ERROR_OF_STATUS = {400: InputError, 404: NotFoundError, 409: ConflictError, 413: TooLargeError}
+
+
+class ServerError(MarginscopeError):
+    """The server could not be reached, or could not serve a sound request. Trying again may help."""
+
+
+class AccessError(MarginscopeError):
+    """The server wants a token, or another one."""
+
+
+def server_url(url: str | None = None) -> str:
+    """The dashboard's address, with its path prefix: `url`, MARGINSCOPE_URL or the local default."""
+    given = (url or os.environ.get("MARGINSCOPE_URL") or DEFAULT_URL).strip()
+    try:
+        parsed = httpx.URL(given if "://" in given else f"http://{given}")
+    except httpx.InvalidURL as error:
+        raise InputError(f"The server's address is not a URL ({error}). An example: {DEFAULT_URL}") from None
+    if parsed.scheme not in ("http", "https") or not parsed.host:
+        raise InputError(f"The server's address must be an http or https URL, such as {DEFAULT_URL}")
+    # People paste the address bar, which holds the dashboard's state after the path.
+    bare = str(parsed.copy_with(query=None, fragment=None)).rstrip("/")
+    return bare.removesuffix("/index.html").removesuffix(_API_PATH)
+
+
+class Connection:
+    """The REST API of one server. Paths are relative to /api/v1."""
+
+    def __init__(self, url: str | None = None, token: str | None = None, timeout: float = 60.0) -> None:
+        address = httpx.URL(server_url(url))
+        # Messages show `url`, so it leaves out a proxy's password.
+        self.url = str(address.copy_with(username=None, password=None)).rstrip("/")
+        token = (token or os.environ.get("MARGINSCOPE_TOKEN") or "").strip()
+        if not (token.isascii() and token.isprintable()):
+            raise InputError("The token holds characters that no token has. Copy it again.")
+        self._has_token = bool(token)
+        self.http = httpx.Client(
+            base_url=str(address).rstrip("/") + _API_PATH,
+            headers={"Authorization": f"Bearer {token}"} if token else {},
+            timeout=httpx.Timeout(timeout, connect=min(timeout, 5.0)),
+            # A cluster's HTTP_PROXY cannot reach this machine's own loopback.
+            trust_env=address.host not in ("127.0.0.1", "localhost", "::1"),
+        )
+
+    def request(self, method: str, path: str, **options: Any) -> httpx.Response:
+        """A successful response. The options are httpx's; a `params` value of None is left out."""
+        if params := options.get("params"):
+            options["params"] = {name: value for name, value in params.items() if value is not None}
+        try:
+            response = self.http.request(method, path, **options)
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            raise ServerError(
+                f"No server answers at {self.url} ({error}). Start one with `marginscope serve`, "
+                "or give its address as the url or in MARGINSCOPE_URL."
+            ) from None
+        except httpx.RequestError as error:
+            cause = str(error) or type(error).__name__
+            raise ServerError(f"The request to {self.url} broke off: {cause}") from None
+        if not response.is_success:
+            raise self._error(response)
+        return response
+
+    def json(self, method: str, path: str, **options: Any) -> Any:
+        """The decoded body of a successful response."""
+        response = self.request(method, path, **options)
+        try:
+            return response.json()
+        except ValueError:
+            raise self._not_marginscope(response) from None
+
+    def get(self, path: str, **params: Any) -> Any:
+        return self.json("GET", path, params=params)
+
+    def post(self, path: str, body: Any = None, **options: Any) -> Any:
+        return self.json("POST", path, json=body, **options)
+
+    def delete(self, path: str) -> None:
+        self.request("DELETE", path)
+
+    def close(self) -> None:
+        self.http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.close()
+
+    def _error(self, response: httpx.Response) -> MarginscopeError:
+        status, detail = response.status_code, _detail(response)
+        if status == 401:
+            problem = "refused the token" if self._has_token else "needs a token"
+            return AccessError(
+                f"The server at {self.url} {problem}. Set MARGINSCOPE_TOKEN, or pass the token."
+            )
+        if status == 403:
+            return AccessError(f"The server at {self.url} refused: {detail or response.reason_phrase}")
+        if status >= 500 or status in (408, 429):
+            return ServerError(
+                f"The server at {self.url} answered {status}: {detail or response.reason_phrase}"
+            )
+        if status == 422 and isinstance(detail, list) and detail:
+            return _invalid(detail)
+        if status == 413 and detail is None:
+            return TooLargeError(f"A proxy before {self.url} refused the request as too large.")
+        # "Not Found" alone is the framework's answer to a route that it does not have.
+        if not isinstance(detail, str) or detail == "Not Found":
+            return self._not_marginscope(response)
+        return _ERROR_OF_STATUS.get(status, InputError)(detail)
+
+    def _not_marginscope(self, response: httpx.Response) -> ServerError:
+        moved = f", a redirect to {response.headers['location']}" if response.has_redirect_location else ""
+        return ServerError(
+            f"{self.url} does not answer like a marginscope server of this version: "
+            f"{response.request.url.path} gave {response.status_code}{moved}. Check the address and its path."
+        )
+
+
+def _detail(response: httpx.Response) -> Any:
+    try:
+        return response.json()["detail"]
+    except (ValueError, KeyError, TypeError):
+        return None
+
+
+def _invalid(problems: list[dict[str, Any]]) -> InputError:
+    """One line for each field that the server refused."""
+    places = [tuple(problem.get("loc", ())[1:]) for problem in problems]
+    lines = [
+        f"{'.'.join(map(str, place))}: {problem.get('msg')}" if place else str(problem.get("msg"))
+        for place, problem in zip(places, problems, strict=True)
+    ]
+    return InputError("\n".join(lines), places[0])
