@@ -1,0 +1,88 @@
+"""One run's snapshots, margins, bounds and examples."""
+
+from pydantic import BaseModel, Field
+
+from marginscope.results import Basis, Split
+
+
+class Number(BaseModel):
+    """Beyond float64 `value` is null and `log10` holds. For zero or less it is the reverse."""
+
+    value: float | None
+    log10: float | None
+
+
+class MeasureValue(Number):
+    """A number and what it rests on. Both forms are null where it is unavailable."""
+
+    basis: Basis
+    reason: str | None = Field(description="Why it is unavailable or heuristic, or a caveat.")
+
+
+class BoundValue(MeasureValue):
+    """A bound on the test error, unclipped."""
+
+    terms: dict[str, float | None] = Field(
+        description="What adds up to it, of `ramp_risk`, `complexity`, `confidence` and `test_error`. "
+        "A term beyond float64 is null."
+    )
+    log10_terms: dict[str, float | None] = Field(description="The same as logarithms. A zero term is null.")
+    log10_factors: dict[str, float] = Field(
+        description="Orders of magnitude that add up to those of the `complexity` term, of "
+        "`spectral_product`, `norm_2_1`, `data`, `margin` and `constants` (with the logarithms)."
+    )
+    gamma: float | None
+    delta: float | None
+    vacuous: bool | None = Field(description="Whether it is 1 or more. Null where it is unavailable.")
+
+
+class Snapshot(BaseModel):
+    epoch: float
+    train_error: float | None
+    test_error: float | None
+    measures: dict[str, MeasureValue]
+
+
+class SnapshotList(BaseModel):
+    """Snapshots in epoch order."""
+
+    items: list[Snapshot]
+    total: int
+
+
+class Margins(BaseModel):
+    """One split's margins, in data order."""
+
+    margins: list[float]
+    epoch: float
+    split: Split
+    normalizer: str
+    divisor: Number = Field(description="What the raw margins were divided by.")
+
+
+class Example(BaseModel):
+    """One example. A class is null where it is unknown."""
+
+    index: int = Field(description="Its position in the run's split.")
+    source_index: int = Field(description="Its position in the data set.")
+    margin: float
+    label: int | None
+    original_label: int | None = Field(description="The label before any corruption.")
+    prediction: int | None
+    corrupted: bool
+    image: str | None = Field(description="A PNG `data:` URL of the input, before scaling.")
+    row: list[float] | None = Field(description="The features as the model saw them, if it is no image.")
+
+
+class ExamplePage(BaseModel):
+    """The examples in a range of raw margins, in order of margin."""
+
+    items: list[Example]
+    total: int = Field(description="How many are in the range and in the chosen subset.")
+    clean: int = Field(description="How many in the range kept their label.")
+    corrupted: int = Field(description="How many in the range had their label changed.")
+    epoch: float
+    split: Split
+    class_names: list[str] = Field(description="By class number. Empty where they are unknown.")
+    feature_names: list[str] = Field(description="By position in `row`. Empty where they are unknown.")
+    inputs_reason: str | None = Field(description="Why inputs are missing or cut short, if they are.")
