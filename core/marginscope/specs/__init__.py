@@ -1,0 +1,28 @@
+"""What is asked for: runs and sweeps, validated and with every default filled in."""
+
+from marginscope.specs.data import DataSpec
+from marginscope.specs.measuring import MeasuringSpec
+from marginscope.specs.model import AlexNetSpec, DeepLinearSpec, LayerListSpec, MlpSpec, ModelSpec, ResNetSpec
+from marginscope.specs.run import RunSpec
+from marginscope.specs.shapes import ModelSize, check_fits
+from marginscope.specs.sweep import SweepSpec
+from marginscope.specs.training import AdamSpec, KfacSpec, SgdSpec, TrainingSpec
+
+__all__ = [
+    "AdamSpec",
+    "AlexNetSpec",
+    "DataSpec",
+    "DeepLinearSpec",
+    "KfacSpec",
+    "LayerListSpec",
+    "MeasuringSpec",
+    "MlpSpec",
+    "ModelSize",
+    "ModelSpec",
+    "ResNetSpec",
+    "RunSpec",
+    "SgdSpec",
+    "SweepSpec",
+    "TrainingSpec",
+    "check_fits",
+]

@@ -1,0 +1,62 @@
+"""Which examples a run trains on, and how they are corrupted."""
+
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from marginscope.specs.base import MAX_SEED, Flag, Line, Number, Spec, Whole
+
+MAX_EXAMPLES = 10**9
+
+
+class DataSpec(Spec):
+    """The data set, a seeded subset of it, and its corruptions."""
+
+    model_config = ConfigDict(title="Data")
+
+    dataset: Line = Field(
+        min_length=1,
+        max_length=200,
+        title="Data set",
+        description="The name of a built-in or added data set.",
+    )
+    train_size: Whole | None = Field(
+        default=None,
+        ge=1,
+        le=MAX_EXAMPLES,
+        title="Training examples",
+        description="The size of a seeded subset; smaller ones nest in larger. Unset: all.",
+    )
+    test_size: Whole | None = Field(
+        default=None,
+        ge=1,
+        le=MAX_EXAMPLES,
+        title="Test examples",
+        description="The size of a seeded subset of the test set. Unset: all.",
+    )
+    label_noise: Number = Field(
+        default=0.0,
+        ge=0,
+        le=1,
+        title="Label noise",
+        description="The chance that a label is redrawn uniformly from all classes. 1 gives random labels.",
+    )
+    noisy_test: Flag = Field(
+        default=True,
+        title="Noisy test labels",
+        description="Whether label noise applies to the test set too.",
+    )
+    inputs: Literal["original", "gaussian", "permuted", "shuffled"] = Field(
+        default="original",
+        title="Inputs",
+        description="gaussian: noise with the training set's mean and covariance. "
+        "permuted: one random pixel order for all images. shuffled: one for each image.",
+    )
+    scaling: Literal["standardize", "unit"] = Field(
+        default="standardize",
+        title="Scaling",
+        description="standardize: mean 0 and variance 1 per channel or column. unit: values in [0, 1].",
+    )
+    seed: Whole = Field(
+        default=0, ge=0, le=MAX_SEED, title="Data seed", description="Draws the subset and the noise."
+    )

@@ -1,0 +1,181 @@
+"""The kinds of model. Each spells out its hidden layers; a linear layer to the classes follows them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field
+
+from marginscope.specs.base import Flag, Number, Spec, Whole, chosen_by
+from marginscope.specs.layers import (
+    MAX_CHANNELS,
+    MAX_WIDTH,
+    Activation,
+    ActivationLayer,
+    ConvLayer,
+    Layer,
+    LinearLayer,
+    PlainLayer,
+    PoolLayer,
+    ResidualLayer,
+    SimpleLayer,
+)
+
+MAX_DEPTH = 1000
+
+Channels = Annotated[Whole, Field(ge=1, le=MAX_CHANNELS)]
+Units = Annotated[Whole, Field(ge=1, le=MAX_WIDTH)]
+Kind = Field(title="Kind", description="The architecture.")
+Width = Annotated[Whole, Field(ge=1, le=MAX_WIDTH, title="Width", description="Units in each hidden layer.")]
+Nonlinearity = Annotated[
+    Activation, Field(title="Activation", description="The hidden layers' nonlinearity.")
+]
+Bias = Annotated[
+    Flag,
+    Field(
+        title="Biases",
+        description="Whether linear and conv layers have biases. One that feeds a BatchNorm never has.",
+    ),
+]
+Init = Annotated[
+    Literal["glorot", "he", "torch"],
+    Field(
+        title="Initialization",
+        description="glorot: uniform, variance 2/(fan-in + fan-out). he: normal, variance 2/fan-in. "
+        "Both start biases at 0. torch: PyTorch's default, uniform within ±1/√fan-in.",
+    ),
+]
+InitScale = Annotated[
+    Number,
+    Field(
+        gt=0,
+        le=1000,
+        title="Initial scale",
+        description="Multiplies the initial weights and biases of linear and conv layers.",
+    ),
+]
+
+
+def _list(default: list[int], least: int, most: int, title: str, description: str) -> Any:
+    return Field(default=default, min_length=least, max_length=most, title=title, description=description)
+
+
+class MlpSpec(Spec):
+    """A multilayer perceptron."""
+
+    model_config = ConfigDict(title="MLP")
+
+    kind: Annotated[Literal["mlp"], Kind] = "mlp"
+    width: Width = 256
+    depth: Whole = Field(default=2, ge=1, le=MAX_DEPTH, title="Depth", description="Hidden layers.")
+    activation: Nonlinearity = "relu"
+    bias: Bias = False
+    init: Init = "glorot"
+    init_scale: InitScale = 1.0
+
+    def hidden_layers(self) -> list[Layer]:
+        return [LinearLayer(width=self.width), ActivationLayer(type=self.activation)] * self.depth
+
+
+class AlexNetSpec(Spec):
+    """The CIFAR-size AlexNet of Bartlett et al., without normalization or dropout: two 5×5 convolutions,
+    each followed by a 3×3 max-pool at stride 2, then fully connected layers."""
+
+    model_config = ConfigDict(title="AlexNet")
+
+    kind: Annotated[Literal["alexnet"], Kind] = "alexnet"
+    channels: list[Channels] = _list([64, 192], 2, 2, "Channels", "Output channels of the two convolutions.")
+    hidden: list[Units] = _list([384, 192], 0, 8, "Hidden units", "Widths of the fully connected layers.")
+    activation: Nonlinearity = "relu"
+    bias: Bias = False
+    init: Init = "glorot"
+    init_scale: InitScale = 1.0
+
+    def hidden_layers(self) -> list[Layer]:
+        activation = ActivationLayer(type=self.activation)
+        pool = PoolLayer(type="max_pool", kernel=3, stride=2)
+        layers: list[Layer] = []
+        for channels in self.channels:
+            layers += [ConvLayer(channels=channels, kernel=5, padding=2), activation, pool]
+        for width in self.hidden:
+            layers += [LinearLayer(width=width), activation]
+        return layers
+
+
+class ResNetSpec(Spec):
+    """A CIFAR ResNet: a 3×3 convolution, stages of two-convolution residual blocks, and global average
+    pooling. Each later stage halves the image, with a 1×1 convolution as its first shortcut."""
+
+    model_config = ConfigDict(title="ResNet")
+
+    kind: Annotated[Literal["resnet"], Kind] = "resnet"
+    channels: list[Channels] = _list([16, 32, 64], 1, 6, "Channels", "Channels of each stage.")
+    blocks: Whole = Field(
+        default=3,
+        ge=1,
+        le=200,
+        title="Blocks",
+        description="Residual blocks in each stage. Three stages of 3 make ResNet-20.",
+    )
+    batch_norm: Flag = Field(
+        default=True, title="BatchNorm", description="Whether BatchNorm follows each convolution."
+    )
+    activation: Nonlinearity = "relu"
+    bias: Bias = False
+    init: Init = "glorot"
+    init_scale: InitScale = 1.0
+
+    def hidden_layers(self) -> list[Layer]:
+        activation = ActivationLayer(type=self.activation)
+        layers: list[Layer] = [*self._conv(self.channels[0], 3, 1), activation]
+        for stage, channels in enumerate(self.channels):
+            for block in range(self.blocks):
+                stride = 2 if stage > 0 and block == 0 else 1
+                branch = [*self._conv(channels, 3, stride), activation, *self._conv(channels, 3, 1)]
+                shortcut = self._conv(channels, 1, stride) if stride > 1 else []
+                layers += [ResidualLayer(branch=branch, shortcut=shortcut), activation]
+        return [*layers, PlainLayer(type="global_avg_pool")]
+
+    def _conv(self, channels: int, kernel: int, stride: int) -> list[SimpleLayer]:
+        conv = ConvLayer(channels=channels, kernel=kernel, stride=stride, padding=kernel // 2)
+        return [conv, PlainLayer(type="batch_norm")] if self.batch_norm else [conv]
+
+
+class DeepLinearSpec(Spec):
+    """A deep linear network: an MLP without activations."""
+
+    model_config = ConfigDict(title="Deep linear")
+
+    kind: Annotated[Literal["linear"], Kind] = "linear"
+    width: Width = 256
+    depth: Whole = Field(
+        default=2, ge=0, le=MAX_DEPTH, title="Depth", description="Hidden layers. 0 is a linear classifier."
+    )
+    bias: Bias = False
+    init: Init = "glorot"
+    init_scale: InitScale = 1.0
+
+    def hidden_layers(self) -> list[Layer]:
+        return [LinearLayer(width=self.width)] * self.depth
+
+
+class LayerListSpec(Spec):
+    """A model given layer by layer."""
+
+    model_config = ConfigDict(title="List of layers")
+
+    kind: Annotated[Literal["layers"], Kind] = "layers"
+    layers: list[Layer] = Field(
+        max_length=2 * MAX_DEPTH,
+        title="Layers",
+        description="The hidden layers, in order. A linear layer to the classes is added after them.",
+        examples=[[{"type": "conv", "channels": 16}, {"type": "relu"}, {"type": "max_pool"}]],
+    )
+    bias: Bias = False
+    init: Init = "glorot"
+    init_scale: InitScale = 1.0
+
+    def hidden_layers(self) -> list[Layer]:
+        return list(self.layers)
+
+
+_Any = MlpSpec | AlexNetSpec | ResNetSpec | DeepLinearSpec | LayerListSpec
+ModelSpec = Annotated[_Any, Field(discriminator="kind"), chosen_by("kind", _Any, default="mlp")]

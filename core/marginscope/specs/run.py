@@ -1,0 +1,77 @@
+"""Everything that determines one run."""
+
+from typing import Literal, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from marginscope.specs.base import MAX_SEED, Line, Spec, Whole, refusal
+from marginscope.specs.data import DataSpec
+from marginscope.specs.layers import ResidualLayer
+from marginscope.specs.measuring import MeasuringSpec
+from marginscope.specs.model import MlpSpec, ModelSpec
+from marginscope.specs.training import SgdSpec, TrainingSpec
+
+MAX_NAME = 200
+
+
+class RunSpec(Spec):
+    """One training run. Only data.dataset is required."""
+
+    model_config = ConfigDict(title="Run")
+
+    name: Line = Field(
+        default="",
+        max_length=MAX_NAME,
+        title="Name",
+        description="Shown in lists and legends. Empty: made from the model and the data.",
+    )
+    seed: Whole = Field(
+        default=0, ge=0, le=MAX_SEED, title="Seed", description="Draws the initial weights and the batches."
+    )
+    data: DataSpec = Field(title="Data", description="What to train on.")
+    model: ModelSpec = Field(
+        default_factory=MlpSpec, title="Model", description="The network. Its kind is mlp unless given."
+    )
+    training: TrainingSpec = Field(
+        default_factory=SgdSpec,
+        title="Training",
+        description="How to train. The optimizer is sgd unless given.",
+    )
+    measuring: MeasuringSpec = Field(
+        default_factory=MeasuringSpec, title="Measuring", description="When and what to measure."
+    )
+    device: Literal["any", "cpu", "cuda"] = Field(
+        default="any", title="Device", description="The run waits for a worker with this kind of device."
+    )
+
+    @model_validator(mode="after")
+    def _fill_name(self) -> Self:
+        if not self.name.strip():
+            noise = f", label noise {self.data.label_noise:g}" if self.data.label_noise else ""
+            self.name = f"{self.model.kind} on {self.data.dataset}{noise}"[:MAX_NAME]
+        return self
+
+    @model_validator(mode="after")
+    def _check_batch_norm(self) -> Self:
+        sizes = {
+            ("training", "batch_size"): self.training.batch_size,
+            ("data", "train_size"): self.data.train_size,
+        }
+        for location, size in sizes.items():
+            if size == 1 and _has_batch_norm(self.model):
+                raise refusal(location, f"{location[1]} should be at least 2 for a model with BatchNorm")
+        return self
+
+    def continued(self, epochs: int) -> "RunSpec":
+        """The spec that carries this run on to `epochs` in all, past any target loss."""
+        spec = self.model_dump()
+        spec["training"] |= {"epochs": epochs, "target_loss": None}
+        return RunSpec.model_validate(spec)
+
+
+def _has_batch_norm(model: ModelSpec) -> bool:
+    return any(
+        part.type == "batch_norm"
+        for layer in model.hidden_layers()
+        for part in ([*layer.branch, *layer.shortcut] if isinstance(layer, ResidualLayer) else [layer])
+    )
