@@ -13,7 +13,6 @@ from pydantic import (
     Strict,
     ValidationError,
     WrapValidator,
-    field_validator,
     model_validator,
 )
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
@@ -25,9 +24,13 @@ _RANGE_ERRORS = {"greater_than", "greater_than_equal", "less_than", "less_than_e
 _LIMIT_WORDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 
 
-def _whole_float_as_int(value: Any) -> Any:
-    # Files give 1e4 as a float.
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+def _whole_floats_as_ints(value: Any) -> Any:
+    """Files give 1e4 as a float. A validator on `Whole` itself would cost its range in the JSON schema."""
+
+    def convert(item: Any) -> Any:
+        return int(item) if isinstance(item, float) and item.is_integer() and abs(item) < 2**53 else item
+
+    return list(map(convert, value)) if isinstance(value, list) else convert(value)
 
 
 def _one_line(text: str) -> str:
@@ -58,16 +61,11 @@ def refusal(
 class Spec(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
-    @field_validator("*", mode="before")
-    @classmethod
-    def _take_whole_floats(cls, value: Any) -> Any:
-        return (
-            list(map(_whole_float_as_int, value)) if isinstance(value, list) else _whole_float_as_int(value)
-        )
-
     @model_validator(mode="wrap")
     @classmethod
     def _say_what_is_allowed(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        if isinstance(given, dict):
+            given = {key: _whole_floats_as_ints(value) for key, value in given.items()}
         try:
             return validate(given)
         except ValidationError as error:

@@ -103,7 +103,7 @@ def _place(layer: Layer, shape: Shape, bias: bool, where: Location) -> PlacedLay
     after, carried = branch[-1].after, shortcut[-1].after if shortcut else shape
     if after != carried:
         raise InputError(
-            f"The branch gives {_show(after)} values and the shortcut {_show(carried)}: they cannot be added. "
+            f"The branch gives {_show(after)} values and the shortcut {_show(carried)}, which differ. "
             "Pad the branch's convolutions, or give the shortcut a layer.",
             where,
         )
