@@ -1,0 +1,128 @@
+"""A data set as it was imported, and its stored form."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import safetensors.numpy
+
+from marginscope.errors import InputError
+
+SplitName = Literal["train", "test"]
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class DatasetInfo:
+    """What can be known of a data set without loading it."""
+
+    input_shape: tuple[int, ...]  # (channels, height, width) for images, (columns,) for tables
+    classes: int
+    n_train: int
+    n_test: int
+    class_names: tuple[str, ...] = ()
+    feature_names: tuple[str, ...] = ()
+
+    @property
+    def is_image(self) -> bool:
+        return len(self.input_shape) == 3
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: list(item) if isinstance(item, tuple) else item for key, item in asdict(self).items()}
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "DatasetInfo":
+        values: dict[str, Any] = {
+            key: tuple(item) if isinstance(item, list) else item for key, item in fields.items()
+        }
+        return cls(**values)
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledInputs:
+    x: np.ndarray  # N×C×H×W or N×d, in the units of the source file
+    y: np.ndarray  # int64 class numbers
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    train: LabelledInputs
+    test: LabelledInputs
+    class_names: tuple[str, ...]
+    feature_names: tuple[str, ...] = ()
+    # The stored values of black and white. Tables ignore it.
+    pixel_range: tuple[float, float] = (0.0, 255.0)
+
+    @property
+    def info(self) -> DatasetInfo:
+        return DatasetInfo(
+            input_shape=tuple(self.train.x.shape[1:]),
+            classes=len(self.class_names),
+            n_train=len(self.train.y),
+            n_test=len(self.test.y),
+            class_names=self.class_names,
+            feature_names=self.feature_names,
+        )
+
+    @cached_property
+    def content_hash(self) -> str:
+        """SHA-256 of the values and names, so it does not depend on how the source was packed."""
+        digest = hashlib.sha256()
+        for key, array in self._arrays().items():
+            digest.update(f"{key} {array.dtype.name} {array.shape}\n".encode())
+            digest.update(array.reshape(-1).view(np.uint8).data)
+        return digest.hexdigest()
+
+    def split(self, name: SplitName) -> LabelledInputs:
+        return self.train if name == "train" else self.test
+
+    def class_counts(self, name: SplitName) -> list[int]:
+        return np.bincount(self.split(name).y, minlength=len(self.class_names)).tolist()
+
+    def values(self, name: SplitName, index: np.ndarray | slice) -> np.ndarray:
+        """Chosen examples in float64: pixels in [0, 1], or a table's own values."""
+        x = self.split(name).x[index].astype(np.float64)
+        if x.ndim == 4:
+            black, white = self.pixel_range
+            x -= black
+            x /= white - black
+        return x
+
+    def to_bytes(self) -> bytes:
+        return safetensors.numpy.save(self._arrays())
+
+    @classmethod
+    def from_bytes(cls, blob: bytes) -> "Dataset":
+        try:
+            arrays = safetensors.numpy.load(blob)
+            description = json.loads(arrays["description"].tobytes())
+        except (safetensors.SafetensorError, KeyError, ValueError) as error:
+            raise InputError(f"The stored data set is damaged ({error}).") from error
+        if description["format"] > FORMAT_VERSION:
+            raise InputError("The data set was stored by a newer marginscope. Upgrade to read it.")
+        return cls(
+            train=LabelledInputs(arrays["train.x"], arrays["train.y"]),
+            test=LabelledInputs(arrays["test.x"], arrays["test.y"]),
+            class_names=tuple(description["class_names"]),
+            feature_names=tuple(description["feature_names"]),
+            pixel_range=tuple(description["pixel_range"]),
+        )
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        description = {
+            "format": FORMAT_VERSION,
+            "class_names": self.class_names,
+            "feature_names": self.feature_names,
+            "pixel_range": [float(end) for end in self.pixel_range],
+        }
+        return {
+            "description": np.frombuffer(json.dumps(description).encode(), np.uint8),
+            "train.x": np.ascontiguousarray(self.train.x),
+            "train.y": np.ascontiguousarray(self.train.y, np.int64),
+            "test.x": np.ascontiguousarray(self.test.x),
+            "test.y": np.ascontiguousarray(self.test.y, np.int64),
+        }

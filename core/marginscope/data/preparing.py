@@ -1,0 +1,121 @@
+"""From a data set and a spec to the arrays that a run trains on."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from marginscope.data.dataset import Dataset, SplitName
+from marginscope.data.inputs import unscaled_inputs
+from marginscope.data.streams import Draw, stream
+from marginscope.errors import InputError
+
+if TYPE_CHECKING:
+    from marginscope.specs import DataSpec
+
+_VALUES_AT_ONCE = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class PreparedSplit:
+    x: np.ndarray  # float32, N×C×H×W or N×d
+    y: np.ndarray  # int64, with label noise
+    original_y: np.ndarray
+    source_index: np.ndarray  # each example's place in the data set's split, increasing
+
+
+@dataclass(frozen=True, eq=False)
+class PreparedData:
+    """x = (unscaled input − offset)/scale, where offset and scale broadcast over one example."""
+
+    train: PreparedSplit
+    test: PreparedSplit
+    classes: int
+    input_shape: tuple[int, ...]
+    offset: np.ndarray
+    scale: np.ndarray
+    is_image: bool
+
+
+def prepare(dataset: Dataset, spec: "DataSpec") -> PreparedData:
+    """Draw the subsets, corrupt inputs and labels, and scale with the training subset's statistics."""
+    info = dataset.info
+    train_index = _subset(dataset, spec, "train", spec.train_size)
+    test_index = _subset(dataset, spec, "test", spec.test_size)
+    train_x = _inputs(dataset, spec, "train", train_index)
+    offset, scale = _standardizing(train_x) if spec.scaling == "standardize" else _unit_scaling(train_x)
+
+    def finish(split: SplitName, index: np.ndarray, x: np.ndarray) -> PreparedSplit:
+        for batch in _batches(len(x), info.input_shape):
+            x[batch] = (x[batch] - offset) / scale
+        labels = _noisy_labels(dataset, spec, split)
+        return PreparedSplit(
+            x.astype(np.float32, copy=False), labels[index], dataset.split(split).y[index], index
+        )
+
+    return PreparedData(
+        train=finish("train", train_index, train_x),
+        test=finish("test", test_index, _inputs(dataset, spec, "test", test_index)),
+        classes=info.classes,
+        input_shape=info.input_shape,
+        offset=offset,
+        scale=scale,
+        is_image=info.is_image,
+    )
+
+
+def _subset(dataset: Dataset, spec: "DataSpec", split: SplitName, size: int | None) -> np.ndarray:
+    available = len(dataset.split(split).y)
+    if size is not None and size > available:
+        raise InputError(
+            f"{split}_size is {size:,}, but {spec.dataset} has {available:,} examples in that split.",
+            field=("data", f"{split}_size"),
+        )
+    return np.sort(stream(spec.seed, Draw.SUBSET, split).permutation(available)[:size]).astype(np.int64)
+
+
+def _noisy_labels(dataset: Dataset, spec: "DataSpec", split: SplitName) -> np.ndarray:
+    """Drawn for the whole split, so that an example's label is the same in every subset."""
+    labels = dataset.split(split).y
+    if split == "test" and not spec.noisy_test:
+        return labels
+    is_noisy = stream(spec.seed, Draw.NOISY_EXAMPLES, split).random_sample(len(labels)) < spec.label_noise
+    redrawn = stream(spec.seed, Draw.NOISY_LABELS, split).randint(
+        dataset.info.classes, size=len(labels), dtype=np.int64
+    )
+    return np.where(is_noisy, redrawn, labels)
+
+
+def _inputs(dataset: Dataset, spec: "DataSpec", split: SplitName, index: np.ndarray) -> np.ndarray:
+    info = dataset.info
+    # A table's column may vary in digits that float32 lacks, as timestamps do, until it is centered.
+    x = np.empty((len(index), *info.input_shape), np.float32 if info.is_image else np.float64)
+    for batch in _batches(len(index), info.input_shape):
+        x[batch] = unscaled_inputs(dataset, spec, split, index[batch])
+    return x
+
+
+def _batches(n: int, input_shape: tuple[int, ...]) -> list[slice]:
+    size = max(1, _VALUES_AT_ONCE // math.prod(input_shape))
+    return [slice(start, start + size) for start in range(0, n, size)]
+
+
+def _standardizing(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Mean and standard deviation per channel or column. A constant one becomes exactly 0."""
+    axes = (0, 2, 3) if x.ndim == 4 else (0,)
+    lowest, highest = x.min(axes, keepdims=True)[0], x.max(axes, keepdims=True)[0]
+    mean = np.where(lowest == highest, lowest, x.mean(axes, np.float64, keepdims=True)[0])
+    squares = sum(
+        np.square(x[batch] - mean).sum(axes, keepdims=True)[0] for batch in _batches(len(x), x.shape[1:])
+    )
+    deviation = np.sqrt(squares / (x.size / mean.size))
+    return mean, np.where(deviation > 0, deviation, 1.0)
+
+
+def _unit_scaling(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pixels are in [0, 1] already. A table's columns get there by their range."""
+    if x.ndim == 4:
+        return np.zeros((x.shape[1], 1, 1)), np.ones((x.shape[1], 1, 1))
+    spread = np.ptp(x, axis=0)
+    return x.min(axis=0), np.where(spread > 0, spread, 1.0)
