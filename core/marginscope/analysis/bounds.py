@@ -1,0 +1,239 @@
+"""Bounds on the test error, in logarithms. Symbols are those of Bartlett, Foster and Telgarsky 2017."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from scipy.special import betainccinv
+
+from marginscope.analysis.layers import NO_CHAIN, log10_complexity, log10_lipschitz, log10_product, log10_sum
+from marginscope.analysis.normalizers import look_up
+from marginscope.analysis.ramp import NO_POSITIVE_MARGIN, Ramp
+from marginscope.catalog import BOUNDS
+from marginscope.errors import InputError
+from marginscope.results import Basis, Bound, Facts, Layer, Measure, log10_of, power_of_ten
+
+DEFAULT_DELTA = 0.01
+NO_TEST_SET = "There is no test set."
+# The measures that bounds read. All else comes from layers and facts.
+MEASURES_BEHIND_BOUNDS = ("data_norm", "spectral_complexity_pac_bayes")
+
+_LN_10 = math.log(10)
+
+
+class _UnavailableError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class BoundInputs:
+    """What bounds need of one snapshot. Work that does not depend on γ or δ is done once."""
+
+    measures: Mapping[str, Measure]
+    layers: Sequence[Layer]
+    facts: Facts
+    test_error: float | None
+    # Why there are no margins, if there are none.
+    margin_reason: str | None = None
+
+    def bound(self, name: str, ramp: Ramp | None, delta: float = DEFAULT_DELTA) -> Bound:
+        """`ramp` is None where γ(q) does not exist."""
+        check_bound(name, delta)
+        try:
+            if name == "test_set":
+                return _test_set(self, delta)
+            if ramp is None:
+                raise _UnavailableError(self.margin_reason or NO_POSITIVE_MARGIN)
+            return _MARGIN_BOUNDS[name](self, ramp, delta)
+        except _UnavailableError as error:
+            return Bound.unavailable(str(error))
+
+    @cached_property
+    def chain(self) -> Sequence[Layer]:
+        if not self.layers:
+            raise _UnavailableError(self.facts.chain_reason or NO_CHAIN)
+        return self.layers
+
+    def log10(self, name: str) -> float:
+        measure = look_up(self.measures, name)
+        if not measure.available:
+            raise _UnavailableError(measure.reason)
+        return -math.inf if measure.log10 is None else measure.log10
+
+    @cached_property
+    def log10_rho(self) -> float:
+        return log10_product([self.facts.input_rho_affine, *(layer.rho_affine for layer in self.chain)])
+
+    @cached_property
+    def ln_2w(self) -> float:
+        if self.facts.width is None:
+            raise _UnavailableError(self.facts.chain_reason or NO_CHAIN)
+        return math.log(2 * self.facts.width)
+
+    @cached_property
+    def spectral(self) -> tuple[float, float]:
+        """The logarithms of ρ·∏s_i and of R, with the norms as measured."""
+        s = [layer.spectral_norm_affine for layer in self.chain]
+        b = [layer.norm_2_1 for layer in self.chain]
+        return self.log10_rho + log10_product(s), self.log10_rho + log10_complexity(b, s)
+
+    @cached_property
+    def union(self) -> tuple[float, float, float]:
+        return self._union([layer.norm_2_1 for layer in self.chain])
+
+    @cached_property
+    def union_init(self) -> tuple[float, float, float]:
+        b = [layer.norm_2_1_init for layer in self.chain if layer.norm_2_1_init is not None]
+        if len(b) < len(self.chain):
+            init = self.measures.get("spectral_complexity_init")
+            raise _UnavailableError(
+                init.reason
+                if init and not init.available
+                else "It needs the model at initialization (init=)."
+            )
+        return self._union(b)
+
+    def _union(self, b: list[float]) -> tuple[float, float, float]:
+        """As `spectral`, with Lemma A.9's 1/D added to each norm, and the layers' price in the union bound."""
+        depth = len(b)
+        s = [layer.spectral_norm_affine * (1 + layer.tolerance) for layer in self.chain]
+        price = 2 * sum(math.log(depth) + math.log(2 / depth + norm) for norm in b + s)
+        b, s = [1 / depth + norm for norm in b], [1 / depth + norm for norm in s]
+        return self.log10_rho + log10_product(s), self.log10_rho + log10_complexity(b, s), price
+
+
+def check_bound(name: str, delta: float) -> None:
+    if name not in BOUNDS:
+        raise InputError(f"There is no bound {name!r}. Choose from: {', '.join(BOUNDS)}.", ("name",))
+    if not 0 < delta < 1:
+        raise InputError(f"delta must be above 0 and below 1, not {delta}.", ("delta",))
+
+
+def _lemma_a9(at: BoundInputs, ramp: Ramp, delta: float, union: tuple[float, float, float]) -> Bound:
+    n, (product, complexity, price), data_norm = at.facts.n_train, union, at.log10("data_norm")
+    if ramp.gamma > n:
+        raise _UnavailableError(f"The lemma covers γ up to n = {n}, and γ is {ramp.gamma:.4g}.")
+    data, margin = log10_sum([0, data_norm]) - math.log10(n), -math.log10(ramp.gamma)
+    main = log10_of(144 * math.log(n) * at.ln_2w) + complexity + data + margin
+    logarithms = (
+        -math.log(delta)
+        + (math.log(2 * n) + margin * _LN_10)
+        + 2 * log10_sum([math.log10(2), data_norm]) * _LN_10
+        + price
+    )
+    dropped = at.facts.outside_theorem
+    return _assemble(
+        {"ramp_risk": ramp.risk, "confidence": math.sqrt(9 / (2 * n) * logarithms)},
+        log10_sum([math.log10(8 / n), main]),
+        {"spectral_product": product, "norm_2_1": complexity - product, "data": data, "margin": margin},
+        ramp.gamma,
+        delta,
+        "heuristic" if dropped else "theorem",
+        dropped,
+    )
+
+
+def _bartlett_fixed(at: BoundInputs, ramp: Ramp, delta: float) -> Bound:
+    n, factors = at.facts.n_train, _factors(at, ramp, *at.spectral)
+    main = log10_of(72 * math.log(n) * at.ln_2w) + at.spectral[1] + factors["data"] + factors["margin"]
+    return _assemble(
+        {"ramp_risk": ramp.risk, "confidence": 3 * math.sqrt(-math.log(delta) / (2 * n))},
+        log10_sum([math.log10(8 / n), main]),
+        factors,
+        ramp.gamma,
+        delta,
+        reason="The lemma fixes γ and the norms before the data is seen, and these were measured after.",
+    )
+
+
+def _leading(at: BoundInputs, ramp: Ramp, product: float, complexity: float) -> Bound:
+    factors = _factors(at, ramp, product, complexity)
+    return _assemble(
+        {"ramp_risk": ramp.risk},
+        complexity + factors["data"] + factors["margin"],
+        factors,
+        ramp.gamma,
+        reason="Constants and logarithms are dropped.",
+    )
+
+
+def _lipschitz_floor(at: BoundInputs, ramp: Ramp, delta: float) -> Bound:
+    lipschitz = log10_lipschitz(at.chain, at.facts)
+    factors = _factors(at, ramp, lipschitz, lipschitz)
+    return _assemble(
+        {},
+        lipschitz + factors["data"] + factors["margin"],
+        factors,
+        ramp.gamma,
+        reason="The order of a lower bound on the Rademacher complexity: a yardstick, not a bound on the error.",
+    )
+
+
+def _fisher_rao_linear(at: BoundInputs, ramp: Ramp, delta: float) -> Bound:
+    facts = at.facts
+    if not facts.linear_without_bias or facts.logit_rms is None or facts.input_dimension is None:
+        raise _UnavailableError("It holds only for linear networks without biases.")
+    return _assemble(
+        {"ramp_risk": ramp.risk},
+        log10_of(facts.logit_rms * math.sqrt(facts.input_dimension / facts.n_train)) - math.log10(ramp.gamma),
+        {},
+        ramp.gamma,
+        reason="Constants and the confidence term are dropped, and the norm was measured after training.",
+    )
+
+
+def _test_set(at: BoundInputs, delta: float) -> Bound:
+    """The p at which k or fewer errors among n have probability δ."""
+    n, error = at.facts.n_test, at.test_error
+    if error is None:
+        raise _UnavailableError(at.margin_reason if n and at.margin_reason else NO_TEST_SET)
+    k = round(error * n)
+    limit = 1.0 if k == n else float(betainccinv(k + 1, n - k, delta))
+    terms = {"test_error": error, "confidence": limit - error}
+    logs = {name: math.log10(term) if term > 0 else None for name, term in terms.items()}
+    return Bound(limit, Measure.of(limit).log10, "theorem", None, {**terms}, logs, delta=delta)
+
+
+def _factors(at: BoundInputs, ramp: Ramp, product: float, complexity: float) -> dict[str, float]:
+    return {
+        "spectral_product": product,
+        "norm_2_1": complexity - product,
+        "data": at.log10("data_norm") - math.log10(at.facts.n_train),
+        "margin": -math.log10(ramp.gamma),
+    }
+
+
+def _assemble(
+    small_terms: dict[str, float],
+    log10_complexity: float,
+    factors: dict[str, float],
+    gamma: float,
+    delta: float | None = None,
+    basis: Basis = "heuristic",
+    reason: str | None = None,
+) -> Bound:
+    logs = {name: log10_of(term) for name, term in small_terms.items()} | {"complexity": log10_complexity}
+    order = [name for name in ("ramp_risk", "complexity", "confidence") if name in logs]
+    terms = {name: small_terms.get(name, power_of_ten(log10_complexity)) for name in order}
+    # A zero factor has no order of magnitude.
+    if factors and all(map(math.isfinite, factors.values())):
+        factors = factors | {"constants": round(log10_complexity - sum(factors.values()), 10) + 0.0}
+    else:
+        factors = {}
+    total = Measure.of_log10(log10_sum(logs.values()))
+    log10_terms = {name: None if logs[name] == -math.inf else logs[name] for name in order}
+    return Bound(total.value, total.log10, basis, reason, terms, log10_terms, factors, gamma, delta)
+
+
+_MARGIN_BOUNDS: dict[str, Callable[[BoundInputs, Ramp, float], Bound]] = {
+    "bartlett": lambda at, ramp, delta: _lemma_a9(at, ramp, delta, at.union),
+    "bartlett_init": lambda at, ramp, delta: _lemma_a9(at, ramp, delta, at.union_init),
+    "bartlett_fixed": _bartlett_fixed,
+    "bartlett_leading": lambda at, ramp, _: _leading(at, ramp, *at.spectral),
+    "neyshabur_leading": lambda at, ramp, _: _leading(
+        at, ramp, at.spectral[0], at.log10("spectral_complexity_pac_bayes")
+    ),
+    "lipschitz_floor": _lipschitz_floor,
+    "fisher_rao_linear": _fisher_rao_linear,
+}

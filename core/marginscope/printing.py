@@ -1,0 +1,102 @@
+"""A report as tables, for terminals and notebooks."""
+
+import math
+from dataclasses import dataclass
+from html import escape
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from marginscope.analysis.bounds import DEFAULT_DELTA
+from marginscope.analysis.ramp import DEFAULT_QUANTILE
+from marginscope.results import Measure
+
+if TYPE_CHECKING:
+    from marginscope.report import Report
+
+_MOST_LAYERS = 24
+
+
+@dataclass(frozen=True)
+class _Table:
+    header: tuple[str, ...]
+    rows: list[tuple[str, ...]]
+
+
+def format_measure(measure: Measure) -> str:
+    """Four significant digits, also beyond float64."""
+    if measure.value is not None:
+        whole = measure.value == round(measure.value) and abs(measure.value) < 1e12
+        return f"{measure.value:.0f}" if whole else f"{measure.value:.4g}"
+    if measure.log10 is None:
+        return "-"
+    exponent = math.floor(measure.log10 + 2e-5)
+    return f"{10 ** (measure.log10 - exponent):.4g}e{exponent:+d}"
+
+
+def as_text(report: "Report") -> str:
+    tables, notes = _contents(report)
+    blocks = []
+    for table in tables:
+        rows = [table.header, *table.rows]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        rows.insert(1, tuple("-" * width for width in widths))
+        lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        blocks.append("\n".join(lines))
+    return "\n\n".join([*blocks, "\n".join(notes)]).rstrip()
+
+
+def as_html(report: "Report") -> str:
+    def row(tag: str, cells: tuple[str, ...]) -> str:
+        return (
+            "<tr>" + "".join(f'<{tag} style="text-align:left">{escape(c)}</{tag}>' for c in cells) + "</tr>"
+        )
+
+    tables, notes = _contents(report)
+    parts = [
+        f"<table><thead>{row('th', table.header)}</thead>"
+        f"<tbody>{''.join(row('td', cells) for cells in table.rows)}</tbody></table>"
+        for table in tables
+    ]
+    return f"<div>{''.join(parts)}<p>{'<br>'.join(map(escape, notes))}</p></div>"
+
+
+def _contents(report: "Report") -> tuple[list[_Table], list[str]]:
+    # Many numbers share one reason, so each is given once, as a footnote.
+    footnotes: dict[str, int] = {}
+
+    def basis(measure: Measure) -> str:
+        if not measure.reason:
+            return measure.basis
+        return f"{measure.basis} [{footnotes.setdefault(measure.reason, len(footnotes) + 1)}]"
+
+    splits: list[tuple[str, ...]] = [
+        (split, str(len(examples)), f"{examples.error:.2%}", f"{np.median(examples.margins):.4g}")
+        for split, examples in report.examples.items()
+    ]
+    measures: list[tuple[str, ...]] = [(n, format_measure(m), basis(m)) for n, m in report.measures.items()]
+    bounds: list[tuple[str, ...]] = [
+        (name, format_measure(bound) + (" (vacuous)" if bound.vacuous else ""), basis(bound))
+        for name, bound in report.bounds().items()
+    ]
+    tables = [
+        _Table(("split", "examples", "error", "median margin"), splits),
+        _Table(("measure", "value", "basis"), measures),
+        _Table((f"bound (q = {DEFAULT_QUANTILE}, delta = {DEFAULT_DELTA})", "value", "basis"), bounds),
+        _Table(("layer", "spectral_norm", "norm_2_1", "rho"), _layer_rows(report)),
+    ]
+    notes = [f"[{number}] {reason}" for reason, number in footnotes.items()]
+    if report.margin_reason and report.margin_reason not in footnotes:
+        notes.append(f"No margins: {report.margin_reason}")
+    return [table for table in tables if table.rows], notes + [f"Note: {note}" for note in report.notes]
+
+
+def _layer_rows(report: "Report") -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = [
+        (layer.name, f"{layer.spectral_norm:.4g}", f"{layer.norm_2_1:.4g}", f"{layer.rho:.4g}")
+        for layer in report.layers
+    ]
+    if len(rows) > _MOST_LAYERS + 1:
+        half = _MOST_LAYERS // 2
+        rows[half:-half] = [(f"({len(rows) - _MOST_LAYERS} more)", "", "", "")]
+    return rows
