@@ -1,0 +1,20 @@
+"""Data sets by content hash, and the names that point at them."""
+
+from sqlalchemy import Column, ForeignKey, Table, Text
+
+from marginscope_backend.store.tables.base import Json, SortedText, UtcTime, metadata, now
+
+datasets = Table(
+    "datasets",
+    metadata,
+    Column("content_hash", Text, primary_key=True),
+    Column("info", Json, nullable=False),
+    Column("created_at", UtcTime, nullable=False, default=now),
+)
+
+dataset_names = Table(
+    "dataset_names",
+    metadata,
+    Column("name", SortedText, primary_key=True),
+    Column("content_hash", Text, ForeignKey("datasets.content_hash"), nullable=False),
+)

@@ -1,0 +1,53 @@
+"""Work that waits or is under way, the workers that do it, and what it leaves behind."""
+
+from sqlalchemy import BigInteger, Column, Integer, String, Table, Text
+
+from marginscope_backend.store.tables.base import Json, Serial, UtcTime, metadata, now, run_id_column
+
+# A row lives from submission to the job's end. It is queued while it has no worker.
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    run_id_column(unique=True),
+    Column("kind", Text, nullable=False),
+    Column("options", Json, nullable=False),
+    Column("device", Text, nullable=False),
+    Column("worker_id", String(36), index=True),
+    Column("attempt", Integer, nullable=False, default=0),
+    Column("heartbeat", BigInteger, nullable=False, default=0),
+    Column("crashes", Integer, nullable=False, default=0),
+    sqlite_autoincrement=True,  # fences rely on ids never being used again
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("id", String(36), primary_key=True),
+    Column("host", Text, nullable=False),
+    Column("device", Text, nullable=False),
+    Column("device_name", Text, nullable=False),
+    Column("threads", Integer, nullable=False),
+    Column("heartbeat", BigInteger, nullable=False, default=0),
+    Column("started_at", UtcTime, nullable=False, default=now),
+)
+
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    run_id_column(primary_key=True),
+    Column("epoch", Integer, primary_key=True),
+    Column("key", Text, nullable=False),
+)
+
+log_lines = Table(
+    "log_lines",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    run_id_column(index=True),
+    Column("time", UtcTime, nullable=False, default=now),
+    Column("text", Text, nullable=False),
+)
+
+# Things that happen once per database, such as queueing the demo.
+milestones = Table("milestones", metadata, Column("name", Text, primary_key=True))
