@@ -1,0 +1,1 @@
+"""One router per resource. Each module here is mounted under /api/v1."""

@@ -1,0 +1,63 @@
+"""Settings, from arguments or `MARGINSCOPE_*` variables."""
+
+from pathlib import Path
+
+from platformdirs import user_data_path
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+MIB = 2**20
+GIB = 2**30
+
+
+class Settings(BaseSettings):
+    # URLs hold passwords, so errors and reprs leave the values out.
+    model_config = SettingsConfigDict(
+        env_prefix="MARGINSCOPE_", env_ignore_empty=True, hide_input_in_errors=True
+    )
+
+    home: Path = Field(default_factory=lambda: user_data_path("marginscope", appauthor=False))
+    database_url: str | None = Field(default=None, repr=False)
+    broker_url: str | None = Field(default=None, repr=False)
+    artifact_url: str | None = Field(default=None, repr=False)
+    data_mirror: str | None = Field(default=None, repr=False)
+
+    heartbeat_seconds: PositiveFloat = 1.0
+    lease_passes: PositiveInt = 30
+    lost_passes: PositiveInt = 120
+    checkpoint_seconds: float = Field(default=5.0, ge=0)
+    watchdog_seconds: PositiveFloat = 1800.0
+
+    max_parameters: PositiveInt = 500_000_000
+    max_layers: PositiveInt = 1_000
+    max_epochs: PositiveInt = 100_000
+    max_sweep_runs: PositiveInt = 2_000
+    max_page_size: PositiveInt = 1_000
+    max_compared_runs: PositiveInt = 200
+    max_body_bytes: PositiveInt = 2 * MIB
+    max_nesting: PositiveInt = 32
+    max_report_bytes: PositiveInt = 256 * MIB
+    max_upload_bytes: PositiveInt = 8 * GIB
+    max_unpacked_bytes: PositiveInt = 16 * GIB
+    max_archive_members: PositiveInt = 2_000_000
+    max_image_pixels: PositiveInt = 64_000_000
+
+    @field_validator("home")
+    @classmethod
+    def _absolute(cls, home: Path) -> Path:
+        return home.expanduser().resolve()
+
+    @property
+    def cache(self) -> Path:
+        """Downloads of built-in data sets. Safe to delete."""
+        return self.home / "cache"
+
+    @property
+    def scratch(self) -> Path:
+        """Uploads on their way in. Safe to delete while no server runs."""
+        return self.home / "scratch"
+
+    def as_environment(self) -> dict[str, str]:
+        """The variables that give a child process these settings."""
+        values = self.model_dump(exclude_none=True)
+        return {f"MARGINSCOPE_{name.upper()}": str(value) for name, value in values.items()}

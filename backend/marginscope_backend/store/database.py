@@ -1,0 +1,92 @@
+"""Engines for SQLite and PostgreSQL, set up so that both behave alike."""
+
+import json
+import sqlite3
+from functools import partial
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, InterfaceError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
+
+from marginscope.errors import InputError
+from marginscope_backend.settings import Settings
+
+# The database is away, busy or full: the same statement may succeed later.
+UNAVAILABLE = (OperationalError, InterfaceError, PoolTimeoutError)
+
+_strict_json = partial(json.dumps, allow_nan=False)
+
+
+def wal_is_safe(version: tuple[int, int, int] = sqlite3.sqlite_version_info) -> bool:
+    """Whether this SQLite has the fix for the WAL-reset bug, which corrupts under concurrent writers."""
+    return version >= (3, 51, 3) or (3, 50, 7) <= version < (3, 51) or (3, 44, 6) <= version < (3, 45)
+
+
+def make_engine(settings: Settings) -> Engine:
+    if settings.database_url is None:
+        return _sqlite_engine(URL.create("sqlite", database=str(settings.home / "marginscope.db")))
+    try:
+        url = make_url(settings.database_url)
+    except (ArgumentError, ValueError):
+        raise InputError("MARGINSCOPE_DATABASE_URL is not a URL like postgresql://user@host/name.") from None
+    if url.get_backend_name() == "sqlite":
+        return _sqlite_engine(url)
+    if url.get_backend_name() in ("postgresql", "postgres"):
+        return _postgres_engine(url)
+    raise InputError(f"MARGINSCOPE_DATABASE_URL must be SQLite or PostgreSQL, not {url.get_backend_name()}.")
+
+
+def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
+    """An INSERT that offers `on_conflict_do_nothing` and `on_conflict_do_update` on either database."""
+    return postgresql.insert(table) if connection.dialect.name == "postgresql" else sqlite.insert(table)
+
+
+def cause_of(error: Exception) -> str:
+    """The driver's own first line, without the statement and its values."""
+    return str(getattr(error, "orig", None) or error).strip().splitlines()[0]
+
+
+def _sqlite_engine(url: URL) -> Engine:
+    engine = create_engine(
+        url, connect_args={"timeout": 30}, max_overflow=-1, json_serializer=_strict_json, hide_parameters=True
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: Any) -> None:
+        connection.isolation_level = None  # `begin` below opens the transactions
+        connection.execute("PRAGMA foreign_keys = ON")
+        connection.execute(f"PRAGMA journal_mode = {'WAL' if wal_is_safe() else 'TRUNCATE'}")
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        # A writer takes its lock at once: upgrading a read lock fails without waiting.
+        writes = connection.get_execution_options().get("writes")
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+    return engine
+
+
+def _postgres_engine(url: URL) -> Engine:
+    try:
+        engine = create_engine(
+            url.set(drivername="postgresql+psycopg"),
+            connect_args={"connect_timeout": 5, "keepalives_idle": 20, "keepalives_interval": 5},
+            pool_pre_ping=True,
+            max_overflow=25,
+            json_serializer=_strict_json,
+            hide_parameters=True,
+        )
+    except ImportError:
+        raise InputError(
+            'PostgreSQL needs its driver: run pip install ".[postgres]" in the checkout.'
+        ) from None
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        # A process that freezes inside a transaction must not hold its rows for ever.
+        connection.execute("SET idle_in_transaction_session_timeout = '60s'")
+        connection.commit()
+
+    return engine

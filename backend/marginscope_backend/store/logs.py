@@ -1,0 +1,21 @@
+"""A run's log: what happened to it, and tracebacks."""
+
+from datetime import datetime
+
+from sqlalchemy import Connection, insert, select
+
+from marginscope_backend.store.tables.jobs import log_lines
+
+
+def append(connection: Connection, run_id: str, text: str) -> None:
+    connection.execute(insert(log_lines).values(run_id=run_id, text=storable(text)))
+
+
+def read(connection: Connection, run_id: str) -> list[tuple[datetime, str]]:
+    query = select(log_lines.c.time, log_lines.c.text).where(log_lines.c.run_id == run_id)
+    return [(time, text) for time, text in connection.execute(query.order_by(log_lines.c.id))]
+
+
+def storable(text: str) -> str:
+    """An exception's text can hold what PostgreSQL refuses: NUL and lone surrogates."""
+    return text.replace("\0", "\\0").encode(errors="backslashreplace").decode()
