@@ -91,7 +91,8 @@ def fetch(name: str, cache: Path, progress: Callable[[str], None], mirror: str |
                 field=("data", "dataset"),
             ) from error
     progress(f"Reading {name}")
-    return with_official_class_names(name, read_paths([cache / name / file for file in source.md5]).dataset)
+    imported = read_paths([cache / name / file for file in source.md5], scratch_folder=cache)
+    return with_official_class_names(name, imported.dataset)
 
 
 def is_sample(name: str, info: DatasetInfo) -> bool:

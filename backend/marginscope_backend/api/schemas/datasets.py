@@ -1,0 +1,79 @@
+"""Requests and responses of the data set routes."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from marginscope.data.options import ImportOptions
+
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
+
+
+class DatasetOut(BaseModel):
+    name: str
+    description: str
+    built_in: bool
+    stored: bool = Field(description="False for a built-in data set that its first run will fetch.")
+    sample: bool = Field(description="A built-in name that holds other counts than the official data.")
+    content_hash: str | None
+    kind: Literal["images", "table"]
+    input_shape: list[int] = Field(description="Channels, height and width, or the number of columns.")
+    classes: int
+    n_train: int
+    n_test: int
+    runs: int = Field(description="Runs that use it. It cannot be deleted while there are any.")
+    created_at: datetime | None
+
+
+class DatasetList(BaseModel):
+    items: list[DatasetOut]
+    total: int
+
+
+class ClassCount(BaseModel):
+    name: str
+    train: int
+    test: int
+
+
+class DatasetExample(BaseModel):
+    source_index: int = Field(description="Its place in the training split.")
+    label: int
+    class_name: str
+    image: str | None = Field(description="A PNG data URL, for images.")
+    values: list[float] | None = Field(description="One for each of `columns`, for tables.")
+
+
+class DatasetDetail(DatasetOut):
+    """A data set with its preview. The lists are empty until it is stored."""
+
+    notes: list[str] = Field(description="What the import inferred, changed or left out.")
+    class_counts: list[ClassCount]
+    columns: list[str] = Field(description="A table's first 50 input columns.")
+    examples: list[DatasetExample]
+
+
+class DatasetUpload(ImportOptions):
+    name: str = Field(
+        pattern=NAME_PATTERN, description="Letters, digits, dots, dashes and underscores; at most 64."
+    )
+    filename: str = Field(
+        "upload", max_length=500, description="What to call the file in messages, where the body is one file."
+    )
+    replace: bool = Field(False, description="Point a name that is taken at this data. Runs keep theirs.")
+
+
+class DatasetImportOut(BaseModel):
+    id: str
+    name: str
+    status: Literal["running", "finished", "failed"]
+    activity: str
+    progress: float | None = Field(description="The share of the activity that is done, where it is known.")
+    error: str | None
+    error_option: str | None = Field(description="The upload option that would mend the error, if any.")
+
+
+class DatasetImportList(BaseModel):
+    items: list[DatasetImportOut]
+    total: int

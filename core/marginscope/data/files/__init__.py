@@ -1,0 +1,1 @@
+"""Files as people save them: archives, tables and arrays. Nothing here knows what a data set is."""

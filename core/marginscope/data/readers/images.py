@@ -1,0 +1,121 @@
+"""Image files of mixed sizes and modes, decoded to one shape."""
+
+import io
+import statistics
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from marginscope.data.dataset import Dataset, LabelledInputs
+from marginscope.data.files.member import Member
+from marginscope.data.readers.image_folders import label_images
+from marginscope.data.readers.reading import Reading, assemble
+from marginscope.errors import InputError, TooLargeError
+
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+_GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16L", "I;16B")
+_LARGEST_KEPT_SIDE = 256
+_PHOTOGRAPH_SIDE = 64
+
+Size = tuple[int, int]  # width and height, as Pillow has them
+
+
+def is_image(file: Member) -> bool:
+    return file.suffix in _SUFFIXES or file.read(4).startswith((b"\xff\xd8\xff", b"\x89PNG"))
+
+
+def read_images(images: list[Member], reading: Reading) -> Dataset:
+    train, test = label_images(images, reading)
+    labelled = train + (test or [])
+    files = [file for _, file in labelled]
+    sizes, modes = _survey(files, reading)
+    size = _common_size(sizes, reading)
+    mode = "L" if set(modes) <= set(_GREY_MODES) else "RGB"
+    shape = (len(files), len(mode), size[1], size[0])
+    subject = f"The size of {len(files):,} images at {size[0]}×{size[1]}"
+    reading.limits.check("max_dataset_bytes", int(np.prod(shape)), subject, "Set a smaller image_size.")
+
+    x = np.empty(shape, np.uint8)
+    for at, file in enumerate(files):
+        reading.progress("Decoding images", at / len(files))
+        with _opened(file, reading) as image:
+            x[at] = np.atleast_3d(_pixels(image, size, mode)).transpose(2, 0, 1)
+    if mode == "RGB" and all((image[1:] == image[0]).all() for image in x):
+        x = x[:, :1]
+    colour = "in colour" if x.shape[1] == 3 else "in grey"
+    reading.note(f"Read {len(files):,} images {colour}, each with its folder's name as its class.")
+    if len(modes) > 1:
+        reading.note(f"The images came in the modes {', '.join(sorted(modes))}. Transparency became white.")
+
+    y = np.array([name for name, _ in labelled], object)
+    held_out = LabelledInputs(x[len(train) :], y[len(train) :]) if test else None
+    return assemble(LabelledInputs(x[: len(train)], y[: len(train)]), held_out, reading)
+
+
+@contextmanager
+def _opened(file: Member, reading: Reading) -> Iterator[Image.Image]:
+    try:
+        stream = io.BytesIO(file.read()) if file.size < 2**16 else file.open()
+        with Image.open(stream, formats=_FORMATS) as image:
+            subject = f"{file.name}, at {image.width}×{image.height},"
+            reading.limits.check("max_image_pixels", image.width * image.height, subject)
+            yield image
+    except InputError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise TooLargeError(
+            f"{file.name} has too many pixels to decode (MARGINSCOPE_MAX_IMAGE_PIXELS)."
+        ) from error
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        cause = "it is no image" if isinstance(error, Image.UnidentifiedImageError) else error
+        raise InputError(f"{file.name} cannot be decoded ({cause}). Remove or replace it.") from error
+
+
+def _survey(files: list[Member], reading: Reading) -> tuple[Counter[Size], Counter[str]]:
+    """Read every header, so that an image beyond the limits is refused before any is decoded."""
+    sizes: Counter[Size] = Counter()
+    modes: Counter[str] = Counter()
+    for at, file in enumerate(files):
+        reading.progress("Checking images", at / len(files))
+        with _opened(file, reading) as image:
+            if image.mode == "F":
+                raise InputError(f"{file.name} has floating-point pixels. Save such images as NPZ.")
+            sideways = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            sizes[(image.height, image.width) if sideways else image.size] += 1
+            modes[image.mode] += 1
+    return sizes, modes
+
+
+def _common_size(sizes: Counter[Size], reading: Reading) -> Size:
+    size, count = sizes.most_common(1)[0]
+    if side := reading.options.image_size:
+        size = (side, side)
+    elif 2 * count <= sizes.total() or max(size) > _LARGEST_KEPT_SIDE:
+        side = min(_PHOTOGRAPH_SIDE, statistics.median_low(map(min, sizes.elements())))
+        size = (side, side)
+    if changed := sizes.total() - sizes[size]:
+        reading.note(
+            f"Scaled {changed:,} of the images to {size[0]}×{size[1]}, cropping at the centre. "
+            "image_size chooses another size."
+        )
+    return size
+
+
+def _pixels(image: Image.Image, size: Size, mode: str) -> np.ndarray:
+    if min(image.size) > 4 * max(size):
+        image.draft(None, (2 * max(size), 2 * max(size)))  # JPEG can decode at a fraction of its size
+    if "exif" in image.info:
+        ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith("I"):  # Pillow's own conversion clips 16-bit values
+        image = Image.fromarray(np.rint(np.clip(np.asarray(image) / 257, 0, 255)).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    if image.mode != mode:
+        image = image.convert(mode)
+    if image.size != size:
+        image = ImageOps.fit(image, size, Image.Resampling.BICUBIC)
+    return np.asarray(image)

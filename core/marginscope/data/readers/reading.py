@@ -1,0 +1,143 @@
+"""What every reader is given, and the steps that they share."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal, TypeVar
+
+import numpy as np
+
+from marginscope.data.dataset import Dataset, LabelledInputs
+from marginscope.data.files.archives import Progress
+from marginscope.data.limits import Limits
+from marginscope.data.options import ImportOptions
+from marginscope.data.splitting import stratified_split
+from marginscope.errors import InputError
+
+Role = Literal["train", "test", "validation"]
+T = TypeVar("T")
+
+MAX_CLASSES = 10_000
+
+ROLES: dict[str, Role] = {
+    **dict.fromkeys(("train", "training", "trn"), "train"),
+    **dict.fromkeys(("test", "testing", "tst", "t10k"), "test"),
+    **dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "validation"),
+}
+
+
+@dataclass
+class Reading:
+    options: ImportOptions
+    limits: Limits
+    progress: Progress
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+
+def words_of(name: str) -> list[str]:
+    """x_train, X-Train and xTrain all give x and train."""
+    return [word.lower() for word in re.findall(r"t10k|[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
+def role_of(name: str) -> Role | None:
+    """The split that the last telling part of a file's or an array's name stands for."""
+    for part in reversed(name.split("/")):
+        roles = {ROLES[word] for word in words_of(part) if word in ROLES}
+        if len(roles) == 1:
+            return roles.pop()
+    return None
+
+
+def choose_splits(found: dict[Role | None, T], reading: Reading) -> tuple[T, T | None]:
+    """The training part and the test part, if any, of what a reader found."""
+    if len(found) == 1:
+        return next(iter(found.values())), None
+    if "train" not in found and None not in found:
+        raise InputError("There is test and validation data, but no training data.")
+    if "train" in found and None in found:
+        reading.note("Left out the data that is named neither train nor test.")
+    if "validation" in found:
+        reading.note(
+            "Left out the validation data." if "test" in found else "The validation data is the test split."
+        )
+    return found["train" if "train" in found else None], found.get("test", found.get("validation"))
+
+
+def assemble(
+    train: LabelledInputs,
+    test: LabelledInputs | None,
+    reading: Reading,
+    names_by_number: tuple[str, ...] = (),
+    pixel_range: tuple[float, float] = (0.0, 255.0),
+) -> Dataset:
+    """Number the classes and make a test split if there is none. Labels are whole numbers or text."""
+    parts = [train] if test is None else [train, test]
+    if any(part.x.size == 0 for part in parts):
+        raise InputError(f"The {'training' if train.x.size == 0 else 'test'} data holds no examples.")
+    if test is not None and test.x.shape[1:] != train.x.shape[1:]:
+        raise InputError(
+            f"Training examples have the shape {train.x.shape[1:]}, but test examples {test.x.shape[1:]}."
+        )
+    reading.limits.check("max_dataset_bytes", sum(part.x.nbytes for part in parts), "The data set")
+    y, class_names = _number_classes(np.concatenate([part.y for part in parts]), names_by_number, reading)
+    train = LabelledInputs(train.x, y[: len(train.y)])
+    if test is None:
+        train, test = _hold_out(train, reading)
+    else:
+        test = LabelledInputs(test.x, y[len(train.y) :])
+    _check_classes(train, test, class_names, reading)
+    return Dataset(train, test, class_names, pixel_range=pixel_range)
+
+
+def _number_classes(
+    labels: np.ndarray, names_by_number: tuple[str, ...], reading: Reading
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    distinct, y = np.unique(labels, return_inverse=True)
+    if len(distinct) > MAX_CLASSES:
+        raise InputError(f"The labels take {len(distinct):,} values, beyond the limit of {MAX_CLASSES:,}.")
+    if len(distinct) < 2:
+        raise InputError(f"Every example has the label {distinct[0]}. Margins need at least two classes.")
+    numbered = labels.dtype.kind in "iu"
+    if numbered and distinct[0] >= 0 and distinct[-1] < len(names_by_number) <= MAX_CLASSES:
+        return labels.astype(np.int64), names_by_number
+    names = [str(label) for label in distinct]
+    order = list(range(len(names)))
+    if not numbered and all(re.fullmatch(r"-?[0-9]{1,18}", name) for name in names):
+        order.sort(key=lambda at: int(names[at]))
+    names = [names[at] for at in order]
+    if numbered and len(names_by_number) == len(names):
+        names = list(names_by_number)
+    if names != [str(number) for number in range(len(names))]:
+        shown = ", ".join(f"{name[:40]} → {number}" for number, name in enumerate(names[:10]))
+        reading.note(f"Numbered the classes: {shown}{', and so on' if len(names) > 10 else ''}.")
+    return np.argsort(order)[y].astype(np.int64), tuple(names)
+
+
+def _hold_out(examples: LabelledInputs, reading: Reading) -> tuple[LabelledInputs, LabelledInputs]:
+    fraction, seed = reading.options.test_fraction, reading.options.split_seed
+    train, test = stratified_split(examples, max(1, round(fraction * len(examples.y))), seed)
+    if len(test.y) == 0:
+        raise InputError("No two examples share a label, so these labels are not classes.")
+    reading.note(
+        f"Held out {len(test.y):,} of {len(examples.y):,} examples for testing, "
+        f"each class in proportion, with seed {seed}."
+    )
+    return train, test
+
+
+def _check_classes(
+    train: LabelledInputs, test: LabelledInputs, names: tuple[str, ...], reading: Reading
+) -> None:
+    counts = np.bincount(train.y, minlength=len(names))
+    if not counts[test.y].any():
+        raise InputError(
+            f"No test label occurs in training: the test data has {names[test.y[0]]!r}, for one, "
+            f"where the training data has {names[train.y[0]]!r}."
+        )
+    for count, state in ((0, "no training example"), (1, "only one training example")):
+        if rare := [names[number][:40] for number in np.flatnonzero(counts == count)]:
+            more = f" and {len(rare) - 10:,} more" if len(rare) > 10 else ""
+            reading.note(f"Classes with {state}: {', '.join(rare[:10])}{more}.")
