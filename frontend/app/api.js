@@ -1,0 +1,129 @@
+/** The REST client. Paths are relative to `api/v1/` beside the page, so a path prefix needs no setting. */
+
+/** @typedef {Record<string, string | number | boolean | null | undefined | readonly (string | number)[]>} Query */
+/** @typedef {{query?: Query, body?: unknown, headers?: Record<string, string>, signal?: AbortSignal}} Options */
+/** @typedef {{loc: (string | number)[], msg: string}} FieldProblem */
+
+const READ_TIMEOUT_MS = 60_000;
+
+export class ApiError extends Error {
+  /**
+   * @param {number} status 0 where the server did not answer
+   * @param {string} message
+   * @param {FieldProblem[]} [problems]
+   */
+  constructor(status, message, problems = []) {
+    super(message);
+    this.status = status;
+    this.problems = problems;
+  }
+
+  /** The server, or what stands behind a proxy, is away: trying again later may work. */
+  get unreachable() {
+    return [0, 502, 503, 504].includes(this.status);
+  }
+}
+
+/**
+ * @param {string} path such as `runs/ID/margins`
+ * @param {Query} [query] an array repeats its key, and null or undefined leaves it out
+ */
+export function apiUrl(path, query = {}) {
+  const search = new URLSearchParams();
+  for (const [key, value] of Object.entries(query)) {
+    for (const item of [value ?? []].flat()) search.append(key, String(item));
+  }
+  return `api/v1/${path}${search.size ? `?${search}` : ""}`;
+}
+
+/**
+ * @param {number} status
+ * @param {string} text
+ */
+function errorFrom(status, text) {
+  let detail;
+  try {
+    detail = JSON.parse(text).detail;
+  } catch {
+    // A proxy answers in HTML; the status is all there is to tell.
+  }
+  if (Array.isArray(detail)) {
+    const lines = detail.map(({ loc, msg }) => [loc.slice(1).join("."), msg].filter(Boolean).join(": "));
+    return new ApiError(status, lines.join("; "), detail);
+  }
+  return new ApiError(status, typeof detail === "string" ? detail : `The server answered with status ${status}.`);
+}
+
+const noAnswer = () => new ApiError(0, "The server does not answer.");
+
+/**
+ * @param {string} method
+ * @param {string} url
+ * @param {Options} options
+ * @returns {Promise<any>} parsed JSON, or text where the answer is not JSON
+ */
+export async function request(method, url, { body, headers, signal } = {}) {
+  // A read that hangs would stop the polling for good.
+  const timeout = method === "GET" ? AbortSignal.timeout(READ_TIMEOUT_MS) : undefined;
+  let response, text;
+  try {
+    response = await fetch(url, {
+      method,
+      headers: body === undefined ? headers : { "Content-Type": "application/json", ...headers },
+      body: body === undefined ? undefined : JSON.stringify(body),
+      signal: AbortSignal.any([signal, timeout].filter((one) => one !== undefined)),
+    });
+    text = await response.text();
+  } catch (error) {
+    throw signal?.aborted ? error : noAnswer();
+  }
+  if (!response.ok) throw errorFrom(response.status, text);
+  return text && response.headers.get("Content-Type")?.includes("json") ? JSON.parse(text) : text;
+}
+
+/** @param {string} method */
+const caller = (method) => (/** @type {string} */ path, /** @type {Options} */ options = {}) =>
+  request(method, apiUrl(path, options.query), options);
+
+export const api = { get: caller("GET"), post: caller("POST"), patch: caller("PATCH"), delete: caller("DELETE") };
+
+/**
+ * Sends a file or a form and reports progress, which `fetch` cannot.
+ * @param {string} method
+ * @param {string} url
+ * @param {FormData | Blob} body
+ * @param {(share: number) => void} onProgress
+ * @returns {Promise<any>}
+ */
+export function upload(method, url, body, onProgress) {
+  return new Promise((resolve, reject) => {
+    const transfer = new XMLHttpRequest();
+    transfer.open(method, url);
+    transfer.upload.onprogress = (event) => onProgress(event.loaded / event.total);
+    transfer.onerror = () => reject(noAnswer());
+    transfer.onload = () => {
+      if (transfer.status >= 400) reject(errorFrom(transfer.status, transfer.responseText));
+      else resolve(JSON.parse(transfer.responseText));
+    };
+    transfer.send(body);
+  });
+}
+
+/**
+ * Remembers a successful answer, and asks again after a failure.
+ * @template T
+ * @param {() => Promise<T>} load
+ * @returns {() => Promise<T>}
+ */
+export function once(load) {
+  /** @type {Promise<T> | undefined} */
+  let answer;
+  return () =>
+    (answer ??= load().catch((error) => {
+      answer = undefined;
+      throw error;
+    }));
+}
+
+/** The OpenAPI document. */
+export const loadOpenApi = once(() => request("GET", "openapi.json"));

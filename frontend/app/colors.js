@@ -1,0 +1,75 @@
+/** Colours that stay apart under the common colour-vision deficiencies, the same in both themes. */
+
+// Petroff's ten-colour cycle ("Accessible Color Sequences for Data Visualization", 2021).
+export const PALETTE = [
+  "#3f90da", "#ffa90e", "#bd1f01", "#94a4a2", "#832db6", "#a96b59", "#e76300", "#b9ac70", "#717581", "#92dadd",
+];
+
+// Viridis without its ends, which vanish on a dark and on a light page.
+const RAMP = ["#414487", "#355f8d", "#2a788e", "#21918c", "#22a884", "#44bf70", "#7ad151", "#bddf26"];
+
+/**
+ * The colour of the n-th value of a field that has no order.
+ * @param {number} index from 0
+ */
+export function categoryColor(index) {
+  return PALETTE[index % PALETTE.length];
+}
+
+/**
+ * A run's own colour. It depends on the run alone, so no selection, page or reload changes it.
+ * @param {{number: number}} run
+ */
+export function runColor(run) {
+  return categoryColor(run.number - 1);
+}
+
+/** @param {string} color as `#rrggbb` */
+function channels(color) {
+  return [1, 3, 5].map((start) => parseInt(color.slice(start, start + 2), 16));
+}
+
+/**
+ * The colour of an ordered value, as `#rrggbb`.
+ * @param {number} position from 0 to 1
+ */
+export function scaleColor(position) {
+  const at = Math.min(Math.max(position, 0), 1) * (RAMP.length - 1);
+  const step = Math.min(Math.floor(at), RAMP.length - 2);
+  const [from, to] = [channels(RAMP[step]), channels(RAMP[step + 1])];
+  const mixed = from.map((value, index) => Math.round(value + (to[index] - value) * (at - step)));
+  return `#${mixed.map((value) => value.toString(16).padStart(2, "0")).join("")}`;
+}
+
+/**
+ * @param {string} color as `#rrggbb`
+ * @param {number} opacity
+ */
+export function translucent(color, opacity) {
+  return `rgba(${channels(color).join(", ")}, ${opacity})`;
+}
+
+/**
+ * The current value of a CSS variable, for plots, which cannot read them.
+ * @param {string} name such as `--text`
+ */
+export function themeColor(name) {
+  return getComputedStyle(document.documentElement).getPropertyValue(name).trim();
+}
+
+/** @type {Map<string, string> | null} */
+let shown = null;
+
+/**
+ * Tells the run selection which colours a chart gives to runs, where they are not the runs' own.
+ * @param {Map<string, string> | null} colors by run id
+ */
+export function showColors(colors) {
+  shown = colors;
+  dispatchEvent(new Event("runcolors"));
+}
+
+/** @param {{id: string, number: number}} run */
+export function shownColor(run) {
+  return shown?.get(run.id) ?? runColor(run);
+}
