@@ -91,7 +91,7 @@ scalars = Table(
     "scalars",
     metadata,
     run_id_column(primary_key=True),
-    Column("name", Text, primary_key=True),
+    Column("name", Text, primary_key=True, index=True),
     Column("epoch", Double, primary_key=True),
     Column("value", Double),  # null where the value was not finite
     sqlite_with_rowid=False,
@@ -102,6 +102,6 @@ custom_measures = Table(
     "custom_measures",
     metadata,
     run_id_column(primary_key=True),
-    Column("name", Text, primary_key=True),
+    Column("name", Text, primary_key=True, index=True),
     Column("entry", Json, nullable=False),
 )

@@ -110,6 +110,7 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("run_id", "name", name=op.f("pk_custom_measures")),
     )
+    op.create_index(op.f("ix_custom_measures_name"), "custom_measures", ["name"], unique=False)
     op.create_table(
         "example_sets",
         sa.Column("run_id", sa.String(length=36), nullable=False),
@@ -185,6 +186,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("run_id", "name", "epoch", name=op.f("pk_scalars")),
         sqlite_with_rowid=False,
     )
+    op.create_index(op.f("ix_scalars_name"), "scalars", ["name"], unique=False)
     op.create_table(
         "snapshots",
         sa.Column("run_id", sa.String(length=36), nullable=False),
