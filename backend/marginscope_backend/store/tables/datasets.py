@@ -8,7 +8,10 @@ datasets = Table(
     "datasets",
     metadata,
     Column("content_hash", Text, primary_key=True),
+    Column("artifact_key", Text, nullable=False),
     Column("info", Json, nullable=False),
+    # Class counts and a few examples, so that a page need not load the arrays.
+    Column("preview", Json, nullable=False),
     Column("created_at", UtcTime, nullable=False, default=now),
 )
 
@@ -17,4 +20,6 @@ dataset_names = Table(
     metadata,
     Column("name", SortedText, primary_key=True),
     Column("content_hash", Text, ForeignKey("datasets.content_hash"), nullable=False),
+    Column("notes", Json, nullable=False),
+    Column("created_at", UtcTime, nullable=False, default=now),
 )

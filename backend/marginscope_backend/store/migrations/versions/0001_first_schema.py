@@ -14,7 +14,9 @@ def upgrade() -> None:
     op.create_table(
         "datasets",
         sa.Column("content_hash", sa.Text(), nullable=False),
+        sa.Column("artifact_key", sa.Text(), nullable=False),
         sa.Column("info", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("preview", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("created_at", sa.DateTime(), nullable=False),
         sa.PrimaryKeyConstraint("content_hash", name=op.f("pk_datasets")),
     )
@@ -46,6 +48,8 @@ def upgrade() -> None:
         "dataset_names",
         sa.Column("name", SORTED_TEXT, nullable=False),
         sa.Column("content_hash", sa.Text(), nullable=False),
+        sa.Column("notes", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("created_at", sa.DateTime(), nullable=False),
         sa.ForeignKeyConstraint(
             ["content_hash"], ["datasets.content_hash"], name=op.f("fk_dataset_names_content_hash")
         ),
