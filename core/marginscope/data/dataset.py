@@ -101,7 +101,9 @@ class Dataset:
             arrays = safetensors.numpy.load(blob)
             description = json.loads(arrays["description"].tobytes())
         except (safetensors.SafetensorError, KeyError, ValueError) as error:
-            raise InputError(f"The stored data set is damaged ({error}).") from error
+            raise InputError(
+                "The stored data set is damaged. Adding the same files again restores it."
+            ) from error
         if description["format"] > FORMAT_VERSION:
             raise InputError("The data set was stored by a newer marginscope. Upgrade to read it.")
         return cls(

@@ -29,6 +29,7 @@ class DatasetOut(BaseModel):
 class DatasetList(BaseModel):
     items: list[DatasetOut]
     total: int
+    max_upload_bytes: int = Field(description="The largest upload that this server takes.")
 
 
 class ClassCount(BaseModel):
@@ -67,7 +68,7 @@ class DatasetUpload(ImportOptions):
 class DatasetImportOut(BaseModel):
     id: str
     name: str
-    status: Literal["running", "finished", "failed"]
+    status: Literal["running", "finished", "failed", "cancelled"]
     activity: str
     progress: float | None = Field(description="The share of the activity that is done, where it is known.")
     error: str | None

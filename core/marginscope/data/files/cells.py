@@ -1,7 +1,6 @@
 """From the bytes of a CSV, TSV or xlsx file to rows of text."""
 
 import csv
-import io
 import itertools
 import re
 import warnings

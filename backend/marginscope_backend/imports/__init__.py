@@ -1,0 +1,1 @@
+"""Uploads on their way in: received into scratch files, and read in the background."""

@@ -1,0 +1,43 @@
+"""A first look at a data set, as plain JSON."""
+
+from typing import Any
+
+import numpy as np
+
+from marginscope.data.dataset import Dataset
+from marginscope.data.pictures import png_data_url
+
+_IMAGES = 40
+_ROWS = 12
+_COLUMNS = 50
+
+
+def preview(dataset: Dataset) -> dict[str, Any]:
+    counts = zip(
+        dataset.class_names, dataset.class_counts("train"), dataset.class_counts("test"), strict=True
+    )
+    is_image = dataset.info.is_image
+    index = _spread_over_classes(dataset.train.y, _IMAGES if is_image else _ROWS)
+    return {
+        "class_counts": [{"name": name, "train": train, "test": test} for name, train, test in counts],
+        "columns": list(dataset.feature_names[:_COLUMNS]),
+        "examples": [
+            {
+                "source_index": int(at),
+                "label": int(label),
+                "class_name": dataset.class_names[label],
+                "image": png_data_url(values) if is_image else None,
+                "values": None if is_image else values[:_COLUMNS].tolist(),
+            }
+            for at, label, values in zip(
+                index, dataset.train.y[index], dataset.values("train", index), strict=True
+            )
+        ],
+    }
+
+
+def _spread_over_classes(labels: np.ndarray, count: int) -> np.ndarray:
+    """The first example of each class, then the second of each, and so on; given in class order."""
+    by_class = np.argsort(labels, kind="stable")
+    rank_in_class = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
+    return by_class[np.sort(np.argsort(rank_in_class, kind="stable")[:count])]
