@@ -144,5 +144,10 @@ class Examples:
         return float(np.mean(self.margins <= 0))
 
     @property
+    def corrupted(self) -> NDArray[np.bool_]:
+        """Where the label differs from a known original."""
+        return (self.labels != self.original_labels) & (self.original_labels >= 0)
+
+    @property
     def predictions(self) -> NDArray[np.int32]:
         return np.where(self.margins > 0, self.labels, self.rivals)

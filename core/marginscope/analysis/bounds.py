@@ -17,7 +17,7 @@ from marginscope.results import Basis, Bound, Facts, Layer, Measure, log10_of, p
 DEFAULT_DELTA = 0.01
 NO_TEST_SET = "There is no test set."
 # The measures that bounds read. All else comes from layers and facts.
-MEASURES_BEHIND_BOUNDS = ("data_norm", "spectral_complexity_pac_bayes")
+MEASURES_BEHIND_BOUNDS = ("data_norm", "spectral_complexity_pac_bayes", "spectral_complexity_init")
 
 _LN_10 = math.log(10)
 
@@ -95,7 +95,7 @@ class BoundInputs:
         return self._union(b)
 
     def _union(self, b: list[float]) -> tuple[float, float, float]:
-        """As `spectral`, with Lemma A.9's 1/D added to each norm, and the layers' price in the union bound."""
+        """As `spectral`, with Lemma A.9's 1/D added to each norm, and their price in the union bound."""
         depth = len(b)
         s = [layer.spectral_norm_affine * (1 + layer.tolerance) for layer in self.chain]
         price = 2 * sum(math.log(depth) + math.log(2 / depth + norm) for norm in b + s)
@@ -166,7 +166,7 @@ def _lipschitz_floor(at: BoundInputs, ramp: Ramp, delta: float) -> Bound:
         lipschitz + factors["data"] + factors["margin"],
         factors,
         ramp.gamma,
-        reason="The order of a lower bound on the Rademacher complexity: a yardstick, not a bound on the error.",
+        reason="The order of a lower bound on the Rademacher complexity: a yardstick, not an error bound.",
     )
 
 

@@ -4,10 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from marginscope.analysis.curves import Kind
 from marginscope.results import Split
 from marginscope_backend.api.schemas.snapshots import Number
-
-Kind = Literal["density", "cdf", "histogram"]
 
 
 class MarginAxis(BaseModel):
@@ -20,8 +19,6 @@ class MarginAxis(BaseModel):
     scale: Literal["linear", "signed_log"]
     log10_unit: int
     range: tuple[float, float] = Field(description="Holds zero and the bulk of every curve in the response.")
-    tick_positions: list[float] = Field(description="Empty on a linear axis.")
-    tick_labels: list[str] = Field(description="Plain text, such as `−1e-40`.")
 
 
 class Curve(BaseModel):

@@ -71,7 +71,7 @@ class Example(BaseModel):
     prediction: int | None
     corrupted: bool
     image: str | None = Field(description="A PNG `data:` URL of the input, before scaling.")
-    row: list[float] | None = Field(description="The features as the model saw them, if it is no image.")
+    row: list[float] | None = Field(description="The features before scaling, if the input is no image.")
 
 
 class ExamplePage(BaseModel):

@@ -1,0 +1,15 @@
+"""The catalogue of measures and bounds."""
+
+from fastapi import APIRouter
+
+from marginscope_backend.api.deps import StoreDep
+from marginscope_backend.api.schemas.catalog import Catalog
+from marginscope_backend.charts.catalog import catalog
+
+router = APIRouter(tags=["catalog"])
+
+
+@router.get("/catalog")
+def get_catalog(store: StoreDep) -> Catalog:
+    """Each number's label, formula, source and basis, also for the custom ones that stored runs have."""
+    return catalog(store)

@@ -1,0 +1,1 @@
+"""Turns stored snapshots into what each chart draws."""

@@ -1,0 +1,115 @@
+"""Measures, errors and logged scalars across epochs, and their latest values."""
+
+import math
+from collections.abc import Sequence
+
+from marginscope.analysis.normalizers import look_up
+from marginscope.analysis.ramp import NO_POSITIVE_MARGIN
+from marginscope.analysis.summary import ladder_step
+from marginscope.catalog import MEASURES, SERIES
+from marginscope.report import Measure, Split, missing_margins
+from marginscope_backend.api.schemas.compare import FinalPanel, FinalRange, FinalValue, FinalValues, Histories
+from marginscope_backend.api.schemas.snapshots import Number
+from marginscope_backend.charts.lines import Points, panel, spread
+from marginscope_backend.charts.selection import Selection
+from marginscope_backend.store import Store
+from marginscope_backend.store.history import LAST, History, StoredSnapshot, When, load_histories
+
+
+def histories(
+    store: Store, selection: Selection, names: Sequence[str], per_margin: bool, quantile: float
+) -> Histories:
+    found = _collect(store, selection, names, "all", per_margin, quantile)
+    return Histories(panels=[panel(name, selection, by_run, divided) for name, by_run, divided in found])
+
+
+def final_values(
+    store: Store, selection: Selection, names: Sequence[str], per_margin: bool, quantile: float
+) -> FinalValues:
+    panels = []
+    for name, by_run, divided in _collect(store, selection, names, LAST, per_margin, quantile):
+        epochs = {run: max(points.at, default=None) for run, points in by_run.items()}
+        last = {
+            run: Measure.unavailable(by_run[run].reason or "") if epoch is None else by_run[run].at[epoch]
+            for run, epoch in epochs.items()
+        }
+        groups = []
+        for group, members in selection.grouped(last).items():
+            if known := [measure for measure in members if measure.available]:
+                mean, low, high = map(number, spread(known))
+                groups.append(FinalRange(group=group, count=len(known), mean=mean, low=low, high=high))
+        runs = [FinalValue(run=run, epoch=epochs[run], **vars(last[run])) for run in selection.runs]
+        panels.append(FinalPanel(name=name, per_margin=divided, runs=runs, groups=groups))
+    return FinalValues(panels=panels)
+
+
+def number(measure: Measure) -> Number:
+    return Number(value=measure.value, log10=measure.log10)
+
+
+def series_value(snapshot: StoredSnapshot, name: str, quantile: float) -> Measure:
+    """An error, the excess risk, or γ(q), which needs the training summary."""
+    train, test = snapshot.train_error, snapshot.test_error
+    if name == "test_error":
+        return _missing(snapshot, "test") if test is None else Measure.of(test)
+    if train is None:
+        return _missing(snapshot, "train")
+    if name == "train_error":
+        return Measure.of(train)
+    if name == "excess_risk":
+        return _missing(snapshot, "test") if test is None else Measure.of(test - train)
+    if "train" not in snapshot.summaries:
+        return _missing(snapshot, "train")
+    ramp = snapshot.summaries["train"].ramp(quantile)
+    return Measure.of(ramp.gamma) if ramp else Measure.unavailable(NO_POSITIVE_MARGIN)
+
+
+def _missing(snapshot: StoredSnapshot, split: Split) -> Measure:
+    return Measure.unavailable(missing_margins(split, snapshot.facts, snapshot.margin_reason))
+
+
+def _collect(
+    store: Store, selection: Selection, names: Sequence[str], when: When, per_margin: bool, quantile: float
+) -> list[tuple[str, dict[str, Points], bool]]:
+    """For each name: every run's points, and whether they were divided by γ(q)."""
+    ladder_step(quantile)
+    others = [name for name in names if name not in SERIES]
+    stored = load_histories(
+        store,
+        selection.runs,
+        when,
+        measures=others,
+        scalars=[name for name in others if name not in MEASURES],
+        splits=["train"] if "gamma" in names or (per_margin and others) else [],
+    )
+    found = []
+    for name in dict.fromkeys(names):
+        logged = any(name in history.scalars for history in stored.values())
+        divided = per_margin and name not in SERIES and not logged
+        by_run = {run: _points(history, name, divided, quantile) for run, history in stored.items()}
+        found.append((name, by_run, divided))
+    return found
+
+
+def _points(history: History, name: str, divided: bool, quantile: float) -> Points:
+    if name in history.scalars:
+        not_finite = Measure.unavailable("A logged value was not finite.")
+        return Points({x: not_finite if y is None else Measure.of(y) for x, y in history.scalars[name]})
+    if name in SERIES:
+        return Points({s.epoch: series_value(s, name, quantile) for s in history.snapshots}, history.reason)
+    # A measure that was taken at some snapshots only has no gaps at the others.
+    taken = [snapshot for snapshot in history.snapshots if name in snapshot.measures]
+    values = {snapshot.epoch: snapshot.measures[name] for snapshot in taken}
+    if divided:
+        values = {s.epoch: _divide(values[s.epoch], series_value(s, "gamma", quantile)) for s in taken}
+    return Points(values, None if taken else history.reason or look_up({}, name).reason)
+
+
+def _divide(measure: Measure, gamma: Measure) -> Measure:
+    if not measure.available:
+        return measure
+    if gamma.value is None:
+        return gamma
+    if measure.log10 is None:
+        return Measure.of((measure.value or 0.0) / gamma.value, measure.basis, measure.reason)
+    return Measure.of_log10(measure.log10 - math.log10(gamma.value), measure.basis, measure.reason)
