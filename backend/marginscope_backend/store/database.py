@@ -45,7 +45,8 @@ def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.I
 
 def cause_of(error: Exception) -> str:
     """The driver's own first line, without the statement and its values."""
-    return str(getattr(error, "orig", None) or error).strip().splitlines()[0]
+    text = str(getattr(error, "orig", None) or error).strip()
+    return text.splitlines()[0] if text else type(error).__name__
 
 
 def _sqlite_engine(url: URL) -> Engine:

@@ -1,0 +1,42 @@
+"""The `marginscope` command."""
+
+import pkgutil
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from marginscope import __version__
+from marginscope.errors import MarginscopeError
+from marginscope_cli import commands
+
+
+def build_app() -> typer.Typer:
+    # Typer's own tracebacks print local variables, which can hold passwords.
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+    @app.callback()
+    def marginscope(
+        version: Annotated[
+            bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+        ] = False,
+    ) -> None:
+        """See why a neural network generalizes: normalized margins, norms and bounds, across runs."""
+
+    for module in pkgutil.iter_modules(commands.__path__):
+        import_module(f"{commands.__name__}.{module.name}").register(app)
+    return app
+
+
+def main() -> None:
+    try:
+        build_app()(prog_name="marginscope")
+    except MarginscopeError as error:
+        sys.exit(f"marginscope: {error}")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"marginscope {__version__}")
+        raise typer.Exit

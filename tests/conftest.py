@@ -1,0 +1,134 @@
+"""Shared fixtures. They import what they use, so that a library test starts quickly."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.support.needs import need
+
+# The tests run side by side with real workers, on as few as two cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+for name in [name for name in os.environ if name.startswith("MARGINSCOPE_")]:
+    del os.environ[name]
+os.environ["MARGINSCOPE_DATA_MIRROR"] = "http://127.0.0.1:9"
+
+
+def open_store(home, database_url=None):
+    from marginscope_backend.settings import Settings
+    from marginscope_backend.store import Store
+    from marginscope_backend.store.migrations import migrate
+
+    home.mkdir(exist_ok=True)
+    store = Store(Settings(home=home, database_url=database_url))
+    migrate(store)
+    return store
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.support.services import Postgres
+
+    service = Postgres()
+    yield service
+    service.close()
+
+
+@pytest.fixture(scope="session")
+def postgres_store(postgres, tmp_path_factory):
+    store = open_store(tmp_path_factory.mktemp("home"), postgres.new_database())
+    yield store
+    store.close()
+
+
+@pytest.fixture
+def redis_server():
+    from tests.support.services import Redis
+
+    service = Redis()
+    yield service
+    service.stop()
+
+
+@pytest.fixture
+def sqlite_store(tmp_path):
+    store = open_store(tmp_path / "home")
+    yield store
+    store.close()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def store(request, tmp_path):
+    """An empty store, once on each database."""
+    from marginscope_backend.store.tables import metadata
+
+    url = None
+    if request.param == "postgresql":
+        shared = request.getfixturevalue("postgres_store")
+        with shared.write() as connection:
+            for table in reversed(metadata.sorted_tables):
+                connection.execute(table.delete())
+            connection.exec_driver_sql("ALTER SEQUENCE runs_number_seq RESTART")
+        url = shared.settings.database_url
+    store = open_store(tmp_path / "home", url)
+    yield store
+    store.close()
+
+
+@pytest.fixture(scope="session")
+def shared_app(tmp_path_factory):
+    from marginscope_backend.api.app import create_app
+
+    return create_app(open_store(tmp_path_factory.mktemp("home")))
+
+
+@pytest.fixture
+def api(shared_app, store):
+    """The API on `store`, in this process and without workers. Paths are relative to /api/v1."""
+    from fastapi.testclient import TestClient
+
+    shared_app.state.store = store
+    with TestClient(shared_app, base_url="http://127.0.0.1/api/v1") as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """A real `marginscope serve` with one worker, shared by all tests."""
+    from tests.support.server import Server
+
+    running = Server(tmp_path_factory.mktemp("home"))
+    yield running
+    running.stop()
+
+
+@pytest.fixture
+def start_server(tmp_path):
+    """Starts servers of the test's own, by default all on one home."""
+    from tests.support.server import Server
+
+    started = []
+
+    def start(*args, env=None, home=tmp_path / "served"):
+        started.append(Server(home, *args, env=env))
+        return started[-1]
+
+    yield start
+    for running in started:
+        running.stop()
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    names = (os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
+    program = need(
+        next(filter(None, map(shutil.which, names)), None), "Chromium is not on PATH; or set CHROMIUM"
+    )
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=program, args=["--disable-gpu", "--disable-quic"]
+        )
+        yield browser
+        browser.close()

@@ -1,0 +1,103 @@
+"""Real PostgreSQL and Redis servers on free loopback ports."""
+
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import uuid
+from pathlib import Path
+
+import psycopg
+import redis
+
+from tests.support.needs import eventually, need
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def _postgres_programs():
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    initdb = shutil.which("initdb") or (debian and debian[-1])
+    return Path(need(initdb, "PostgreSQL's server programs are not installed")).resolve().parent
+
+
+class Postgres:
+    def __init__(self):
+        self._programs = _postgres_programs()
+        self._folder = Path(tempfile.mkdtemp(prefix="marginscope-postgres-"))
+        self._user = {}
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root
+            nobody = pwd.getpwnam("nobody")
+            os.chown(self._folder, nobody.pw_uid, nobody.pw_gid)
+            self._user = {"user": nobody.pw_uid, "group": nobody.pw_gid}
+        self.port = free_port()
+        setup = ["-D", "data", "-U", "marginscope", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"]
+        subprocess.run(
+            [self._programs / "initdb", *setup],
+            cwd=self._folder,
+            check=True,
+            capture_output=True,
+            **self._user,
+        )
+        self.start()
+
+    def start(self):
+        options = ["-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-F"]
+        self._process = subprocess.Popen(
+            [self._programs / "postgres", *options], cwd=self._folder, stderr=subprocess.DEVNULL, **self._user
+        )
+        eventually(self._answers, "PostgreSQL to start")
+
+    def stop(self):
+        self._process.send_signal(signal.SIGINT)
+        self._process.wait()
+
+    def close(self):
+        self.stop()
+        shutil.rmtree(self._folder)
+
+    def new_database(self, template="template1"):
+        name = f"test_{uuid.uuid4().hex}"
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
+        return self.url(name)
+
+    def url(self, database):
+        return f"postgresql://marginscope@127.0.0.1:{self.port}/{database}"
+
+    def _answers(self):
+        try:
+            psycopg.connect(self.url("postgres")).close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+
+class Redis:
+    def __init__(self):
+        self._program = need(shutil.which("redis-server"), "redis-server is not installed")
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.client = redis.Redis("127.0.0.1", self.port, retry=None)
+        self.start()
+
+    def start(self):
+        options = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        self._process = subprocess.Popen([self._program, *options], stdout=subprocess.DEVNULL)
+        eventually(self._answers, "Redis to start")
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
+
+    def _answers(self):
+        try:
+            return self.client.ping()
+        except redis.ConnectionError:
+            return False

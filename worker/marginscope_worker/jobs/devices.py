@@ -1,0 +1,65 @@
+"""Shares this machine's GPUs or cores among workers."""
+
+import json
+import platform
+import subprocess
+import sys
+from dataclasses import dataclass
+from importlib.metadata import version
+
+from joblib import cpu_count
+
+from marginscope.errors import InputError
+
+_MAX_DEFAULT_CPU_WORKERS = 4
+_LIST_GPUS = (
+    "import json, torch; "
+    "print(json.dumps([torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())]"
+    " if torch.cuda.is_available() else []))"
+)
+
+
+@dataclass(frozen=True)
+class Seat:
+    """What one worker may use."""
+
+    device: str  # "cpu" or "cuda:N"
+    device_name: str
+    threads: int
+
+    @property
+    def kind(self) -> str:
+        return self.device.partition(":")[0]
+
+
+def plan_seats(workers: int | None, device: str = "any") -> list[Seat]:
+    if workers == 0:
+        return []
+    gpus = [] if device == "cpu" else find_gpus()
+    if device == "cuda" and not gpus:
+        raise InputError(
+            "PyTorch sees no CUDA device here. Check the driver, and that torch is a CUDA build."
+        )
+    # joblib honours CPU affinity and a container's quota.
+    return share(workers, gpus, cpu_count())
+
+
+def share(workers: int | None, gpus: list[str], cores: int) -> list[Seat]:
+    """One worker per GPU, or a few on the CPU. Together they use no more threads than there are cores."""
+    count = workers or len(gpus) or min(cores, _MAX_DEFAULT_CPU_WORKERS)
+    threads = max(1, cores // count)
+    if not gpus:
+        return [Seat("cpu", f"CPU ({platform.machine()})", threads)] * count
+    return [Seat(f"cuda:{i % len(gpus)}", gpus[i % len(gpus)], threads) for i in range(count)]
+
+
+def find_gpus() -> list[str]:
+    """Asks a process of its own, so that the caller holds neither torch nor a CUDA context."""
+    if version("torch").endswith("+cpu") or sys.platform == "darwin":
+        return []
+    asked = subprocess.run(
+        [sys.executable, "-P", "-c", _LIST_GPUS], capture_output=True, text=True, check=False
+    )
+    if asked.returncode:
+        raise InputError(f"PyTorch could not list the GPUs: {asked.stderr.strip().rpartition(chr(10))[2]}")
+    return json.loads(asked.stdout.splitlines()[-1])

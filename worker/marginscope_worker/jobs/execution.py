@@ -1,0 +1,175 @@
+"""One claimed job, from its spec to its end. Runs in the trainer process."""
+
+import errno
+import platform
+import traceback
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from itertools import chain
+from typing import Any
+
+import torch
+from sqlalchemy import Connection, select
+from threadpoolctl import threadpool_limits
+
+from marginscope.data import PreparedData, prepare
+from marginscope.errors import ConflictError, MarginscopeError, NotFoundError
+from marginscope.report import Report
+from marginscope.specs import RunSpec
+from marginscope_backend.store import Store, checkpoints, datasets, jobs, logs, reports
+from marginscope_backend.store.checkpoints import Checkpoint
+from marginscope_backend.store.jobs import Claim, ClaimLostError
+from marginscope_backend.store.tables.runs import runs
+from marginscope_worker.jobs.devices import Seat
+from marginscope_worker.jobs.patience import patiently
+from marginscope_worker.jobs.recorder import Recorder
+from marginscope_worker.jobs.trainer import Signals
+from marginscope_worker.training import CorruptCheckpointError, EpochResult, measure_checkpoint, train
+
+
+@dataclass(frozen=True)
+class Job:
+    spec: RunSpec
+    data: PreparedData
+    data_hash: str
+    device: torch.device
+    environment: dict[str, Any]
+    checkpoints: list[Checkpoint]
+    continued: bool
+
+
+def execute(store: Store, seat: Seat, claim: Claim, signals: Signals) -> bool:
+    """Returns whether this process is fit for another job."""
+    recorder = Recorder(store, claim, signals)
+    try:
+        job = _load(recorder, seat)
+        (_train if claim.kind == "train" else _measure_further)(recorder, job)
+    except ClaimLostError:
+        pass
+    except MarginscopeError as error:
+        _fail(recorder, str(error), None)
+    except Exception as error:
+        _fail(recorder, _explain(error), traceback.format_exc())
+        return False  # after a CUDA error, every later call in the process fails too
+    return True
+
+
+def _load(recorder: Recorder, seat: Seat) -> Job:
+    run_id = recorder.claim.run_id
+    run = recorder.fenced(
+        lambda connection: connection.execute(select(runs).where(runs.c.id == run_id)).one()
+    )
+    saved = recorder.fenced(lambda connection: checkpoints.newest_first(connection, run_id))
+    spec = RunSpec.model_validate(run.spec)
+    device = torch.device("cpu" if spec.device == "cpu" else seat.device)
+    # Sums depend on the thread count, so a resumed run keeps the one that it began with.
+    threads = run.environment["threads"] if run.environment and saved else seat.threads
+    torch.set_num_threads(threads)
+    threadpool_limits(threads)
+    dataset = patiently(
+        lambda: datasets.obtain(recorder.store, spec.data.dataset, run.data_hash, recorder.announce),
+        recorder.tick,
+    )
+    environment = {
+        "device": device.type,
+        "device_name": seat.device_name if device.type == seat.kind else f"CPU ({platform.machine()})",
+        "threads": threads,
+        "python": platform.python_version(),
+        **{package: version(package) for package in ("marginscope", "torch", "numpy", "scipy")},
+    }
+    if run.environment and saved:
+        environment = _with_change_noted(run.environment, environment)
+    continued = run.continued_from_epoch is not None
+    return Job(spec, prepare(dataset, spec.data), dataset.content_hash, device, environment, saved, continued)
+
+
+def _with_change_noted(first: dict[str, Any], current: dict[str, Any]) -> dict[str, Any]:
+    """A run that moves to another device or version keeps both on record."""
+    changed = {key: value for key, value in current.items() if first.get(key) != value}
+    earlier = first.get("resumed_with", [])
+    return first | {"resumed_with": [*earlier, changed]} if changed and changed not in earlier else first
+
+
+def _train(recorder: Recorder, job: Job) -> None:
+    results, start = _resume(recorder, job)
+    run_id = recorder.claim.run_id
+
+    def rewind(connection: Connection) -> None:
+        epoch = start.epoch if start else -1
+        reports.drop_after(connection, run_id, epoch)
+        checkpoints.keep_only(
+            connection, run_id, [saved for saved in job.checkpoints if saved.epoch <= epoch]
+        )
+        known = {"data_hash": job.data_hash, "environment": job.environment}
+        jobs.update_run(connection, run_id, epoch=max(epoch, 0), activity=None, **known)
+        began = f"Resumed after epoch {epoch}" if start else "Started"
+        logs.append(connection, run_id, f"{began} on {job.device}, with {torch.get_num_threads()} thread(s).")
+
+    recorder.fenced(rewind)
+    for result in results:
+        recorder.record(result)
+
+
+def _resume(recorder: Recorder, job: Job) -> tuple[Iterator[EpochResult], Checkpoint | None]:
+    """Training from the newest checkpoint that can be read, or else from the start."""
+    for checkpoint in job.checkpoints:
+        try:
+            content = recorder.store.artifacts.get(checkpoint.key)
+            results = train(job.spec, job.data, device=job.device, resume=content, tick=recorder.tick)
+            return chain([next(results)], results), checkpoint
+        except (CorruptCheckpointError, FileNotFoundError) as error:
+            cause = "Its file is missing." if isinstance(error, FileNotFoundError) else error
+            recorder.log(f"The checkpoint of epoch {checkpoint.epoch} cannot be used. {cause}")
+    if job.continued:
+        raise ConflictError(
+            "No checkpoint of this continued run can be read. Continue the original run again."
+        )
+    return train(job.spec, job.data, device=job.device, tick=recorder.tick), None
+
+
+def _measure_further(recorder: Recorder, job: Job) -> None:
+    if not job.checkpoints:
+        raise ConflictError("This run has no checkpoint to measure.")
+    claim, last = recorder.claim, job.checkpoints[0]
+    content = recorder.store.artifacts.get(last.key)
+    names = claim.options["measures"]
+    fresh = measure_checkpoint(
+        job.spec, job.data, content, names, device=job.device, tick=lambda _: recorder.tick()
+    )
+
+    def add_to_snapshot(connection: Connection) -> None:
+        report = fresh
+        with suppress(NotFoundError):
+            report = _extended(reports.load_report(connection, claim.run_id, last.epoch), fresh)
+        reports.save_report(connection, claim.run_id, last.epoch, report)
+        jobs.finish(connection, claim, "finished")
+
+    recorder.fenced(add_to_snapshot)
+
+
+def _extended(stored: Report, fresh: Report) -> Report:
+    """Numbers that users may have quoted stay as they are. Only gaps are filled."""
+    kept = {name: measure for name, measure in stored.measures.items() if measure.available}
+    chained = stored if stored.layers or not fresh.layers else fresh
+    measures = stored.measures | fresh.measures | kept
+    return replace(stored, measures=measures, layers=chained.layers, facts=chained.facts)
+
+
+def _fail(recorder: Recorder, reason: str, details: str | None) -> None:
+    def end(connection: Connection) -> None:
+        if details:
+            logs.append(connection, recorder.claim.run_id, details)
+        jobs.finish(connection, recorder.claim, "failed", reason)
+
+    with suppress(ClaimLostError):
+        recorder.fenced(end)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+        return "Out of memory. Try a smaller model, batch or training set."
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "The disk is full. Free some space, then retry the run."
+    return f"{type(error).__name__}: {error}"[:500]

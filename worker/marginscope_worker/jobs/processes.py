@@ -1,0 +1,53 @@
+"""Child processes that never outlive their parent."""
+
+import logging
+import multiprocessing
+import signal
+import threading
+from collections.abc import Callable
+from multiprocessing import resource_tracker
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+# CUDA does not survive a fork.
+context = multiprocessing.get_context("spawn")
+
+
+def start_child(name: str, target: Callable[..., None], *args: Any) -> BaseProcess:
+    """The child is deaf to Ctrl-C, which a terminal sends to all: its parent stops it in good order."""
+    child = context.Process(target=target, args=args, name=name)
+    if not hasattr(signal, "pthread_sigmask"):
+        child.start()
+        return child
+    resource_tracker.ensure_running()  # its first start would unblock the signal
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        child.start()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    return child
+
+
+def when_orphaned(action: Callable[[], object]) -> None:
+    """Call `action` from a thread once the parent process is gone, even by kill -9."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+
+    def watch() -> None:
+        parent.join()
+        action()
+
+    threading.Thread(target=watch, name="parent watch", daemon=True).start()
+
+
+def describe_exit(code: int | None) -> str:
+    if code is None or code >= 0:
+        return f"exited with code {code}"
+    name = signal.Signals(-code).name
+    return f"was killed by {name}" + (", as happens when memory runs out" if name == "SIGKILL" else "")
+
+
+def configure_logging() -> None:
+    logging.basicConfig(
+        level=logging.WARNING, format="%(asctime)s %(processName)s: %(message)s", datefmt="%X"
+    )

@@ -1,0 +1,107 @@
+"""Writes a job's progress and results, each in a transaction fenced on its claim."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from sqlalchemy import Connection
+
+from marginscope_backend.store import Store, checkpoints, jobs, logs, reports
+from marginscope_backend.store.checkpoints import Checkpoint
+from marginscope_backend.store.jobs import Claim, ClaimLostError
+from marginscope_worker.jobs.patience import patiently
+from marginscope_worker.jobs.trainer import Signals
+from marginscope_worker.training import EpochResult
+
+Result = TypeVar("Result")
+
+_FLUSH_SECONDS = 1.0
+# Checkpoints are spaced so that they take at most this share of the time.
+_CHECKPOINT_SHARE = 0.05
+
+
+class Recorder:
+    def __init__(self, store: Store, claim: Claim, signals: Signals) -> None:
+        self.store, self.claim, self._signals = store, claim, signals
+        self._scalars: dict[float, dict[str, float]] = {}
+        self._flushed = self._announced = self._checkpointed = time.monotonic()
+        self._checkpoint_cost = 0.0
+
+    def tick(self, epoch: float | None = None) -> None:
+        """Tell the watchdog that work goes on, and stop here if the parent has asked to."""
+        self._signals.ticks += 1
+        if epoch is not None:
+            self._signals.epoch = epoch
+        if self._signals.stop:
+            raise ClaimLostError
+
+    def fenced(self, action: Callable[[Connection], Result]) -> Result:
+        def transaction() -> Result:
+            with self.store.write() as connection:
+                jobs.fence(connection, self.claim)
+                return action(connection)
+
+        return patiently(transaction, self.tick)
+
+    def log(self, text: str) -> None:
+        self.fenced(lambda connection: logs.append(connection, self.claim.run_id, text))
+
+    def announce(self, activity: str) -> None:
+        """Show what the run is doing before it trains, such as a download's progress."""
+        self.tick()
+        if time.monotonic() - self._announced >= _FLUSH_SECONDS:
+            self.fenced(lambda connection: jobs.update_run(connection, self.claim.run_id, activity=activity))
+            self._announced = time.monotonic()
+
+    def record(self, result: EpochResult) -> None:
+        """An epoch's snapshot, its checkpoint's pointer and the run's end commit together."""
+        self._scalars[result.epoch] = result.scalars
+        checkpoint = self._write_checkpoint(result) if self._checkpoint_is_due(result) else None
+        if not (
+            result.report or checkpoint or result.ending or time.monotonic() - self._flushed > _FLUSH_SECONDS
+        ):
+            return
+        packed = reports.pack(result.report) if result.report else None
+        self.fenced(lambda connection: self._commit(connection, result, packed, checkpoint))
+        self._scalars.clear()
+        self._flushed = time.monotonic()
+        if checkpoint and not result.ending:
+            patiently(lambda: checkpoints.tidy(self.store, self.claim), self.tick)
+
+    def _commit(
+        self,
+        connection: Connection,
+        result: EpochResult,
+        packed: reports.PackedReport | None,
+        checkpoint: Checkpoint | None,
+    ) -> None:
+        run_id = self.claim.run_id
+        if packed:
+            reports.save_report(connection, run_id, result.epoch, packed)
+        reports.save_scalars(connection, run_id, self._scalars)
+        jobs.update_run(connection, run_id, epoch=result.epoch)
+        if checkpoint:
+            checkpoints.point_to(connection, run_id, checkpoint)
+            # The one before stays as a fall-back until the run ends.
+            kept = checkpoints.newest_first(connection, run_id)[: 1 if result.ending else 2]
+            checkpoints.keep_only(connection, run_id, kept)
+            jobs.forgive_crashes(connection, self.claim)
+        if result.ending:
+            jobs.finish(connection, self.claim, result.ending.status, result.ending.reason)
+
+    def _checkpoint_is_due(self, result: EpochResult) -> bool:
+        if result.ending:
+            return result.ending.status == "finished"
+        interval = self.store.settings.checkpoint_seconds
+        spacing = interval and max(interval, self._checkpoint_cost / _CHECKPOINT_SHARE)
+        return result.epoch > 0 and time.monotonic() - self._checkpointed >= spacing
+
+    def _write_checkpoint(self, result: EpochResult) -> Checkpoint:
+        began = time.monotonic()
+        checkpoint = Checkpoint(
+            result.epoch, checkpoints.key_for(self.claim.run_id, result.epoch, self.claim)
+        )
+        self.store.artifacts.put(checkpoint.key, result.checkpoint())
+        self._checkpointed = time.monotonic()
+        self._checkpoint_cost = self._checkpointed - began
+        return checkpoint

@@ -1,0 +1,98 @@
+"""Claims jobs, and heartbeats while the trainer runs them. A heartbeat thread inside the trainer would starve."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from sqlalchemy import Connection
+
+from marginscope_backend.store import Store, checkpoints, jobs, workers
+from marginscope_backend.store.database import UNAVAILABLE, cause_of
+from marginscope_backend.store.jobs import Claim, ClaimLostError
+from marginscope_worker.jobs.devices import Seat
+from marginscope_worker.jobs.trainer import Trainer, TrainerDiedError
+
+log = logging.getLogger(__name__)
+
+_GRACE_SECONDS = 2.0
+_LONGEST_WRITE_SECONDS = 30.0
+
+
+class Supervisor:
+    def __init__(self, store: Store, seat: Seat, worker_id: str, stopping: threading.Event) -> None:
+        self._store, self._seat, self._worker_id, self._stopping = store, seat, worker_id, stopping
+        self._trainer = Trainer(store.settings, seat)
+        self._busy = threading.Lock()
+
+    def work(self) -> None:
+        """Run queued jobs until none is left. Harmless to call at any time."""
+        with self._busy:
+            while not self._stopping.is_set() and (claim := self._claim()):
+                self._supervise(claim)
+
+    def close(self) -> None:
+        """Once `stopping` is set: wait until the job at hand is given back."""
+        with self._busy:
+            self._trainer.kill()
+
+    def _claim(self) -> Claim | None:
+        try:
+            with self._store.write() as connection:
+                return jobs.claim(
+                    connection, self._worker_id, workers.devices_served(connection, self._seat.kind)
+                )
+        except UNAVAILABLE as error:
+            log.warning("Could not look for work: %s", cause_of(error))
+            return None
+
+    def _supervise(self, claim: Claim) -> None:
+        if not self._trainer.alive:
+            self._trainer = Trainer(self._store.settings, self._seat)
+        self._trainer.begin(claim)
+        try:
+            self._watch(claim)
+        except ClaimLostError:
+            self._trainer.drop_job(_GRACE_SECONDS)
+        except TrainerDiedError as death:
+            self._trainer.kill()
+            cause = str(death)
+            # A service manager signals every process at once, and that is no crash.
+            if self._stopping.wait(0.2):
+                self._try(lambda connection: jobs.release(connection, claim))
+            else:
+                self._try(lambda connection: jobs.crash(connection, claim, cause))
+        try:
+            checkpoints.tidy(self._store, claim)
+        except Exception as error:  # left-over files are no reason to stop working
+            log.warning("Could not remove old checkpoints: %s", cause_of(error))
+
+    def _watch(self, claim: Claim) -> None:
+        settings, signals = self._store.settings, self._trainer.signals
+        ticks, still_seconds, checked = signals.ticks, 0.0, time.monotonic()
+        while not self._trainer.done_within(settings.heartbeat_seconds):
+            if self._stopping.is_set():
+                self._trainer.kill()
+                self._try(lambda connection: jobs.release(connection, claim))
+                return
+            # Only time that this process saw pass counts, so a suspended machine trips nothing.
+            waited = min(time.monotonic() - checked, settings.heartbeat_seconds + _LONGEST_WRITE_SECONDS)
+            still_seconds = still_seconds + waited if signals.ticks == ticks else 0.0
+            ticks, checked = signals.ticks, time.monotonic()
+            if still_seconds > settings.watchdog_seconds:
+                raise TrainerDiedError(
+                    f"The trainer made no progress for {settings.watchdog_seconds:g} s, so the watchdog stopped it."
+                )
+            self._heartbeat(claim)
+
+    def _heartbeat(self, claim: Claim) -> None:
+        with suppress(*UNAVAILABLE), self._store.write() as connection:
+            jobs.heartbeat(connection, claim)
+            if claim.kind == "train" and (epoch := self._trainer.signals.epoch) >= 0:
+                jobs.update_run(connection, claim.run_id, epoch=epoch)
+
+    def _try(self, action: Callable[[Connection], None]) -> None:
+        """If the database is away, the lease expires later and queues the job all the same."""
+        with suppress(ClaimLostError, *UNAVAILABLE), self._store.write() as connection:
+            action(connection)
