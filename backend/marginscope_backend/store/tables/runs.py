@@ -1,6 +1,6 @@
 """Runs, sweeps, and what describes a run."""
 
-from sqlalchemy import Column, Double, ForeignKey, Index, Integer, String, Table, Text
+from sqlalchemy import BigInteger, Column, Double, ForeignKey, Index, Integer, String, Table, Text
 
 from marginscope_backend.store.tables.base import (
     Json,
@@ -40,7 +40,11 @@ runs = Table(
     Column("data_hash", Text, index=True),
     Column("environment", Json),
     Column("epoch", Double, nullable=False, default=0.0),
+    # Only for a run without a spec.
+    Column("planned_epochs", Double),
     Column("activity", Text),
+    # Case-folded here, as the two databases fold differently: see `runs.index_run`.
+    Column("search_text", Text, nullable=False, default=""),
     # Derived from the snapshots by `reports.refresh_run`.
     Column("revision", Integer, nullable=False, default=0),
     Column("last_snapshot_epoch", Double),
@@ -50,6 +54,8 @@ runs = Table(
     Column("created_at", UtcTime, nullable=False, default=now),
     Column("started_at", UtcTime),
     Column("ended_at", UtcTime),
+    Index(None, "train_error", "number"),
+    Index(None, "test_error", "number"),
     sqlite_autoincrement=True,
 )
 
@@ -68,6 +74,34 @@ run_fields = Table(
     Column("name", SortedText, primary_key=True),
     Column("number", Double),
     Column("text", SortedText),
-    Index(None, "name", "number", "text", "run_id"),
+    # Breaks ties inside the index, so that a sorted page reads only its own rows.
+    Column("run_number", BigInteger, nullable=False),
+    Index(None, "name", "number", "text", "run_number"),
     sqlite_with_rowid=False,
+)
+
+# A key lives as long as what its request made.
+idempotency_keys = Table(
+    "idempotency_keys",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("request_digest", Text, nullable=False),
+    Column("run_id", String(36), ForeignKey("runs.id", ondelete="CASCADE"), index=True),
+    Column("sweep_id", String(36), ForeignKey("sweeps.id", ondelete="CASCADE"), index=True),
+)
+
+# Each process that has reported on a tracked run: see `tracked`. A row outlives its run,
+# so that a process which still reports does not bring a deleted run back.
+trackers = Table(
+    "trackers",
+    metadata,
+    Column("id", String(36), primary_key=True),
+    Column("run_id", String(36), ForeignKey("runs.id", ondelete="SET NULL"), index=True),
+    Column("started_at", UtcTime, nullable=False),
+    Column("init_digest", Text),
+    Column("heartbeat", BigInteger, nullable=False, default=0),
+    # Where its part of each series begins: by the scalar's name, and "" for the snapshots.
+    Column("first_epochs", Json, nullable=False),
+    Column("last_epoch", Double),
+    Column("ending", Text),
 )

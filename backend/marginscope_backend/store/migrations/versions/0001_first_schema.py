@@ -72,7 +72,9 @@ def upgrade() -> None:
         sa.Column("data_hash", sa.Text(), nullable=True),
         sa.Column("environment", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("epoch", sa.Double(), nullable=False),
+        sa.Column("planned_epochs", sa.Double(), nullable=True),
         sa.Column("activity", sa.Text(), nullable=True),
+        sa.Column("search_text", sa.Text(), nullable=False),
         sa.Column("revision", sa.Integer(), nullable=False),
         sa.Column("last_snapshot_epoch", sa.Double(), nullable=True),
         sa.Column("first_zero_error_epoch", sa.Double(), nullable=True),
@@ -94,6 +96,8 @@ def upgrade() -> None:
     op.create_index(op.f("ix_runs_parent_id"), "runs", ["parent_id"], unique=False)
     op.create_index(op.f("ix_runs_status"), "runs", ["status"], unique=False)
     op.create_index(op.f("ix_runs_sweep_id"), "runs", ["sweep_id"], unique=False)
+    op.create_index(op.f("ix_runs_test_error_number"), "runs", ["test_error", "number"], unique=False)
+    op.create_index(op.f("ix_runs_train_error_number"), "runs", ["train_error", "number"], unique=False)
     op.create_table(
         "checkpoints",
         sa.Column("run_id", sa.String(length=36), nullable=False),
@@ -125,6 +129,22 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("run_id", "digest", name=op.f("pk_example_sets")),
     )
+    op.create_table(
+        "idempotency_keys",
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("request_digest", sa.Text(), nullable=False),
+        sa.Column("run_id", sa.String(length=36), nullable=True),
+        sa.Column("sweep_id", sa.String(length=36), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["run_id"], ["runs.id"], name=op.f("fk_idempotency_keys_run_id"), ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["sweep_id"], ["sweeps.id"], name=op.f("fk_idempotency_keys_sweep_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("key", name=op.f("pk_idempotency_keys")),
+    )
+    op.create_index(op.f("ix_idempotency_keys_run_id"), "idempotency_keys", ["run_id"], unique=False)
+    op.create_index(op.f("ix_idempotency_keys_sweep_id"), "idempotency_keys", ["sweep_id"], unique=False)
     op.create_table(
         "jobs",
         sa.Column("id", SERIAL, nullable=False),
@@ -160,6 +180,7 @@ def upgrade() -> None:
         sa.Column("name", SORTED_TEXT, nullable=False),
         sa.Column("number", sa.Double(), nullable=True),
         sa.Column("text", SORTED_TEXT, nullable=True),
+        sa.Column("run_number", sa.BigInteger(), nullable=False),
         sa.ForeignKeyConstraint(
             ["run_id"], ["runs.id"], name=op.f("fk_run_fields_run_id"), ondelete="CASCADE"
         ),
@@ -167,9 +188,9 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_index(
-        op.f("ix_run_fields_name_number_text_run_id"),
+        op.f("ix_run_fields_name_number_text_run_number"),
         "run_fields",
-        ["name", "number", "text", "run_id"],
+        ["name", "number", "text", "run_number"],
         unique=False,
     )
     op.create_table(
@@ -205,6 +226,22 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("run_id", "epoch", name=op.f("pk_snapshots")),
     )
+    op.create_table(
+        "trackers",
+        sa.Column("id", sa.String(length=36), nullable=False),
+        sa.Column("run_id", sa.String(length=36), nullable=True),
+        sa.Column("started_at", sa.DateTime(), nullable=False),
+        sa.Column("init_digest", sa.Text(), nullable=True),
+        sa.Column("heartbeat", sa.BigInteger(), nullable=False),
+        sa.Column("first_epochs", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("last_epoch", sa.Double(), nullable=True),
+        sa.Column("ending", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["run_id"], ["runs.id"], name=op.f("fk_trackers_run_id"), ondelete="SET NULL"
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_trackers")),
+    )
+    op.create_index(op.f("ix_trackers_run_id"), "trackers", ["run_id"], unique=False)
     op.create_table(
         "layers",
         sa.Column("run_id", sa.String(length=36), nullable=False),
