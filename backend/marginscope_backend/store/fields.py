@@ -2,21 +2,35 @@
 
 | Name | Holds |
 |---|---|
-| `training.epochs`, `config.lr`, … | A spec's or a config's value: `number` for numbers, `text` for the rest |
+| `training.epochs`, `lr`, … | A spec's or a config's value: `number` for numbers, `text` for the rest |
 | `measures.NAME` | The last snapshot's measure, as `measure_key` |
 """
 
+import hashlib
 import json
 import math
+import sys
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import Connection, delete, insert
+from sqlalchemy import Connection, delete, func, insert, select
 
 from marginscope.report import Measure
-from marginscope_backend.store.tables.runs import run_fields
+from marginscope_backend.store.tables.runs import run_fields, runs
 
 MEASURE_PREFIX = "measures."
+# What every run has beside its spec or config. `run_filters` gives each its column.
+RUN_FIELDS = (
+    "number",
+    "name",
+    "status",
+    "source",
+    "epoch",
+    "train_error",
+    "test_error",
+    "fitted",
+    "created_at",
+)
 _INDEXED_CHARACTERS = 200  # PostgreSQL limits the size of an index entry
 
 
@@ -31,11 +45,31 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def fields_of(spec: Mapping[str, Any] | None, config: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A run's settings, flat, with lists as JSON text.
+
+    A config shares the spec's names, so that a tracked run's `seed` lines up with a worker run's.
+    Only a key that would hide one of the run's own fields gets `config.` in front.
+    """
+    flat = {name: value for name, value in flatten(spec or {}).items() if name != "name"}
+    for name, value in flatten(config or {}).items():
+        is_taken = name in RUN_FIELDS or name.startswith(MEASURE_PREFIX)
+        flat[f"config.{name}" if is_taken else name] = value
+    return {name: as_text(value) if isinstance(value, list | dict) else value for name, value in flat.items()}
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 def indexed_form(value: Any) -> tuple[float | None, str | None]:
-    """A value's `number` and `text`."""
-    if isinstance(value, int | float) and not isinstance(value, bool):
+    """A value's `number` and `text`. A long text ends in a digest, so that only equal ones match."""
+    if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) <= sys.float_info.max:
         return float(value), None
-    return None, (value if isinstance(value, str) else json.dumps(value))[:_INDEXED_CHARACTERS]
+    text = as_text(value)
+    if len(text) > _INDEXED_CHARACTERS:
+        text = f"{text[:_INDEXED_CHARACTERS]}…{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+    return None, text
 
 
 def measure_key(measure: Measure) -> float | None:
@@ -67,12 +101,15 @@ def _replace(
     forms: Mapping[str, tuple[float | None, str | None]],
     of_measures: bool,
 ) -> None:
-    is_measure = run_fields.c.name.startswith(MEASURE_PREFIX)
+    # Unlike LIKE, a comparison heeds case on both databases.
+    is_measure = func.substr(run_fields.c.name, 1, len(MEASURE_PREFIX)) == MEASURE_PREFIX
     connection.execute(
         delete(run_fields).where(run_fields.c.run_id == run_id, is_measure if of_measures else ~is_measure)
     )
-    rows = [
-        {"run_id": run_id, "name": name, "number": form[0], "text": form[1]} for name, form in forms.items()
-    ]
-    if rows:
+    if forms:
+        run_number = connection.execute(select(runs.c.number).where(runs.c.id == run_id)).scalar_one()
+        run = {"run_id": run_id, "run_number": run_number}
+        rows = [
+            run | {"name": name, "number": number, "text": text} for name, (number, text) in forms.items()
+        ]
         connection.execute(insert(run_fields), rows)

@@ -3,18 +3,36 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
+from pydantic_core import PydanticCustomError
 
 from marginscope.results import Measure
+from marginscope_backend.store import logs
 
 Status = Literal["queued", "running", "finished", "diverged", "failed", "cancelled", "lost"]
 Source = Literal["worker", "tracked", "imported"]
 FieldValue = bool | int | float | str | None
 
-Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
-Tag = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
+
+def _storable(text: str) -> str:
+    if text != logs.storable(text):
+        raise PydanticCustomError("string_unicode", "Text should be valid Unicode, without NUL characters")
+    return text
+
+
+def _one_line(text: str) -> str:
+    if any(character < " " or character == "\x7f" for character in text):
+        raise PydanticCustomError("string_control", "Text should be one line, without control characters")
+    return text
+
+
+Storable = AfterValidator(_storable)
+_OneLine = AfterValidator(_one_line)
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200), _OneLine]
+Tag = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100), _OneLine]
 Tags = Annotated[list[Tag], Field(max_length=50)]
-Notes = Annotated[str, StringConstraints(max_length=100_000)]
+Notes = Annotated[str, StringConstraints(max_length=100_000), Storable]
+Phrase = Annotated[str, StringConstraints(max_length=2000), Storable]
 
 
 class Run(BaseModel):
@@ -38,7 +56,6 @@ class Run(BaseModel):
     epoch: float | None = Field(description="How far training has come.")
     epochs: float | None = Field(description="How far it is to go, where that is known.")
     activity: str | None = Field(description="What its worker is doing, such as a download.")
-    cancelling: bool = Field(description="A cancel was asked for, and its worker has yet to stop.")
     pending_measures: list[str] = Field(description="Further measures that wait for a worker.")
     revision: int = Field(description="Rises whenever its snapshots change.")
     fitted: bool | None = Field(
@@ -65,7 +82,7 @@ class RunField(BaseModel):
 
     name: str = Field(examples=["training.learning_rate", "test_error", "measures.spectral_complexity"])
     group: Literal["run", "spec", "measure"] = Field(description="`spec` also holds the keys of configs.")
-    type: Literal["number", "text", "boolean"]
+    type: Literal["number", "text", "boolean", "time"]
 
 
 class RunFields(BaseModel):

@@ -1,0 +1,42 @@
+"""Parameters that several resources share."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Header, Query
+
+from marginscope_backend.api.deps import SettingsDep
+from marginscope_backend.store.run_checks import check_limit
+
+DEFAULT_PAGE_SIZE = 50
+
+IdempotencyKey = Annotated[
+    str | None,
+    Header(
+        min_length=1,
+        max_length=255,
+        pattern=r"^[ -~]+$",
+        description="Any text of your own. The same request with the same key makes nothing new, "
+        "and another request with that key is a 409.",
+    ),
+]
+
+
+@dataclass(frozen=True)
+class Paging:
+    limit: int
+    offset: int
+
+
+async def _paging(
+    settings: SettingsDep,
+    limit: Annotated[int | None, Query(ge=0, description=f"{DEFAULT_PAGE_SIZE} unless given.")] = None,
+    offset: Annotated[int, Query(ge=0, le=2**31)] = 0,
+) -> Paging:
+    if limit is None:
+        limit = min(DEFAULT_PAGE_SIZE, settings.max_page_size)
+    check_limit(settings, "max_page_size", limit, "items in a page", ("limit",))
+    return Paging(limit, offset)
+
+
+PagingDep = Annotated[Paging, Depends(_paging)]

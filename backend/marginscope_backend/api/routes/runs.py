@@ -1,0 +1,154 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from sqlalchemy import Connection
+
+from marginscope.specs import RunSpec
+from marginscope_backend.api.deps import StoreDep
+from marginscope_backend.api.parameters import IdempotencyKey, PagingDep
+from marginscope_backend.api.schemas.runs import (
+    Continuation,
+    MeasurementRequest,
+    Phrase,
+    Run,
+    RunChanges,
+    RunFields,
+    RunLog,
+    RunPage,
+    Status,
+)
+from marginscope_backend.store import logs, run_extending, run_field_names, run_queries, runs
+from marginscope_backend.store.fields import MEASURE_PREFIX
+from marginscope_backend.store.idempotency import Once
+from marginscope_backend.store.run_filters import RUN_COLUMNS
+
+router = APIRouter(prefix="/runs", tags=["runs"])
+
+_SEARCH = Query(description="Words that must all occur in the name, tags, notes, sweep or main settings.")
+_FILTERS = Query(
+    alias="filter",
+    max_length=50,
+    description="`FIELD:OP:VALUE`, where OP is eq, ne, lt, le, gt, ge or contains. All must hold.",
+)
+_SORT = Query(description="A field, with `-` in front for descending. Runs without it come last.")
+
+
+@router.post("", status_code=201)
+def submit_run(spec: RunSpec, store: StoreDep, idempotency_key: IdempotencyKey = None) -> Run:
+    """Check a spec, and queue it."""
+    once = Once(idempotency_key, "run_id", spec.model_dump(mode="json"))
+    with store.write() as connection:
+        return _run(
+            connection, once.make(connection, lambda: runs.submit_run(connection, store.settings, spec))
+        )
+
+
+@router.get("")
+def list_runs(
+    store: StoreDep,
+    paging: PagingDep,
+    search: Annotated[Phrase, _SEARCH] = "",
+    filters: Annotated[list[Phrase] | None, _FILTERS] = None,
+    status: Annotated[list[Status] | None, Query(max_length=50, description="Any of these.")] = None,
+    sweep: Annotated[Phrase | None, Query(description="A sweep's id.")] = None,
+    tag: Annotated[list[Phrase] | None, Query(max_length=50, description="All of these.")] = None,
+    ids: Annotated[
+        list[Phrase] | None, Query(alias="id", max_length=1000, description="Any of these.")
+    ] = None,
+    sort: Annotated[Phrase, _SORT] = "-number",
+) -> RunPage:
+    """A page of runs, newest first unless sorted otherwise."""
+    selection = run_queries.Selection(search, filters or (), status or (), sweep, tag or (), ids or ())
+    with store.read() as connection:
+        items, total = run_queries.list_runs(
+            connection, selection, sort or "-number", paging.limit, paging.offset
+        )
+    return RunPage.model_validate({"items": items, "total": total})
+
+
+@router.get("/fields")
+def list_fields(store: StoreDep) -> RunFields:
+    """What the stored runs can be filtered and sorted by."""
+    with store.read() as connection:
+        types, tags = run_field_names.types_in_use(connection), run_field_names.tags_in_use(connection)
+    own = [{"name": name, "group": "run", "type": column.type} for name, column in RUN_COLUMNS.items()]
+    indexed = [
+        {"name": name, "group": "measure" if name.startswith(MEASURE_PREFIX) else "spec", "type": kind}
+        for name, kind in types.items()
+    ]
+    return RunFields.model_validate({"items": [*own, *indexed], "tags": tags})
+
+
+@router.get("/{run_id}")
+def get_run(run_id: str, store: StoreDep) -> Run:
+    with store.read() as connection:
+        return _run(connection, run_id)
+
+
+@router.patch("/{run_id}")
+def change_run(run_id: str, changes: RunChanges, store: StoreDep) -> Run:
+    """Change a run's name, tags or notes."""
+    with store.write() as connection:
+        runs.describe_run(connection, run_id, changes.name, changes.tags, changes.notes)
+        return _run(connection, run_id)
+
+
+@router.delete("/{run_id}", status_code=204)
+def delete_run(run_id: str, store: StoreDep) -> None:
+    """Delete a run at any stage, with its snapshots and checkpoints."""
+    with store.write() as connection:
+        runs.delete_runs(connection, [runs.get_run(connection, run_id).id])
+    runs.remove_artifacts(store, [run_id])
+
+
+@router.post("/{run_id}/cancel")
+def cancel_run(run_id: str, store: StoreDep) -> Run:
+    """Stop a run, or its further measures. Its history stays."""
+    with store.write() as connection:
+        runs.cancel_run(connection, run_id)
+        return _run(connection, run_id)
+
+
+@router.post("/{run_id}/retry")
+def retry_run(run_id: str, store: StoreDep) -> Run:
+    """Queue a failed or cancelled run again, from its last checkpoint."""
+    with store.write() as connection:
+        runs.retry_run(connection, run_id)
+        return _run(connection, run_id)
+
+
+@router.post("/{run_id}/continue", status_code=201)
+def continue_run(
+    run_id: str, asked: Continuation, store: StoreDep, idempotency_key: IdempotencyKey = None
+) -> Run:
+    """Train a finished run further, as a new run with a copy of its history."""
+    once = Once(idempotency_key, "run_id", [run_id, asked.model_dump()])
+    with store.read() as connection:
+        if earlier := once.earlier(connection):
+            return _run(connection, earlier)
+    preparing = run_extending.prepared_continuation(store, run_id, asked.epochs, asked.name)
+    with preparing as new, store.write() as connection:
+        run = _run(connection, once.make(connection, lambda: run_extending.continue_run(connection, new)))
+    if run.id != new.run_id:  # a twin of this request came first
+        runs.remove_artifacts(store, [new.run_id])
+    return run
+
+
+@router.post("/{run_id}/measurements", status_code=202)
+def measure_run(run_id: str, asked: MeasurementRequest, store: StoreDep) -> Run:
+    """Queue further measures of a finished run. They join its last snapshot."""
+    with store.write() as connection:
+        run_extending.request_measures(connection, run_id, asked.measures)
+        return _run(connection, run_id)
+
+
+@router.get("/{run_id}/log")
+def get_log(run_id: str, store: StoreDep) -> RunLog:
+    """What happened to a run, with any traceback. Times are in UTC."""
+    with store.read() as connection:
+        lines = logs.read(connection, runs.get_run(connection, run_id).id)
+    return RunLog(text="".join(f"{time:%Y-%m-%d %H:%M:%S}  {text.rstrip()}\n" for time, text in lines))
+
+
+def _run(connection: Connection, run_id: str) -> Run:
+    return Run.model_validate(run_queries.read_run(connection, run_id))

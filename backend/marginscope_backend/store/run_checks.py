@@ -1,0 +1,36 @@
+"""Refuses a spec that could not train, by arithmetic alone, before anything is queued."""
+
+from marginscope.data import DatasetInfo
+from marginscope.errors import InputError, TooLargeError
+from marginscope.specs import RunSpec, check_fits
+from marginscope_backend.settings import Settings
+
+
+def check_spec(settings: Settings, spec: RunSpec, info: DatasetInfo) -> None:
+    """Raises an InputError that names the field."""
+    for name, available in (("train_size", info.n_train), ("test_size", info.n_test)):
+        asked = getattr(spec.data, name)
+        if asked is not None and asked > available:
+            raise InputError(
+                f"{name} is {asked:,}, and should be at most {available:,}: that is all that "
+                f"{spec.data.dataset} has in that split.",
+                ("data", name),
+            )
+    check_limit(settings, "max_epochs", spec.training.epochs, "epochs", ("training", "epochs"))
+    try:
+        size = check_fits(spec, info.input_shape, info.classes)
+    except TooLargeError as error:
+        # It is a field's value that is too large, not the request.
+        raise InputError(str(error), error.field) from None
+    check_limit(settings, "max_layers", size.layers, "layers", ("model",))
+    check_limit(settings, "max_parameters", size.parameters, "parameters", ("model",))
+
+
+def check_limit(settings: Settings, setting: str, asked: int, unit: str, field: tuple[str, ...]) -> None:
+    limit = getattr(settings, setting)
+    if asked > limit:
+        raise InputError(
+            f"That is {asked:,} {unit}, and this server allows at most {limit:,} "
+            f"(MARGINSCOPE_{setting.upper()}).",
+            field,
+        )

@@ -1,0 +1,102 @@
+"""More work from a finished run's last checkpoint: further epochs, or further measures."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Row
+
+from marginscope.catalog import MEASURES
+from marginscope.errors import ConflictError, InputError
+from marginscope.specs import RunSpec
+from marginscope.specs.run import MAX_NAME
+from marginscope.specs.training import MAX_EPOCHS
+from marginscope_backend.store import Store, checkpoints, jobs, logs, reports, runs
+from marginscope_backend.store.checkpoints import Checkpoint
+from marginscope_backend.store.run_checks import check_limit
+
+
+@dataclass(frozen=True)
+class Continuation:
+    """A run that is about to be made, with its own copy of the parent's checkpoint."""
+
+    run_id: str
+    parent_id: str
+    spec: RunSpec
+    checkpoint: Checkpoint
+
+
+@contextmanager
+def prepared_continuation(
+    store: Store, parent_id: str, epochs: int, name: str | None
+) -> Iterator[Continuation]:
+    """Copies the checkpoint, which is too slow for a transaction, and removes the copy if the block fails."""
+    with store.read() as connection:
+        parent = runs.get_run(connection, parent_id)
+        last = _last_checkpoint(connection, parent, "continued")
+    check_limit(store.settings, "max_epochs", epochs, "epochs", ("epochs",))
+    if not last.epoch < epochs <= MAX_EPOCHS:
+        raise InputError(
+            f"epochs is the new total, and should be above the {last.epoch:,} already trained "
+            f"and at most {min(MAX_EPOCHS, store.settings.max_epochs):,}.",
+            ("epochs",),
+        )
+    suffix = f" (to epoch {epochs})"
+    spec = RunSpec.model_validate(parent.spec).continued(epochs)
+    spec.name = name or parent.name[: MAX_NAME - len(suffix)] + suffix
+    run_id = runs.new_id()
+    copy = Checkpoint(last.epoch, checkpoints.key_for(run_id, last.epoch))
+    try:
+        store.artifacts.copy(last.key, copy.key)
+    except FileNotFoundError:
+        raise ConflictError("This run cannot be continued: its checkpoint's file is missing.") from None
+    try:
+        yield Continuation(run_id, parent_id, spec, copy)
+    except BaseException:
+        runs.remove_artifacts(store, [run_id])
+        raise
+
+
+def continue_run(connection: Connection, new: Continuation) -> str:
+    """Queue the new run. It holds all of its history, so the parent can be deleted."""
+    parent = runs.get_run(connection, new.parent_id, keep=True)
+    epoch = new.checkpoint.epoch
+    runs.queue_run(
+        connection,
+        new.run_id,
+        new.spec,
+        runs.tags_of(connection, parent.id),
+        parent_id=parent.id,
+        continued_from_epoch=epoch,
+        epoch=epoch,
+        data_hash=parent.data_hash,
+        environment=parent.environment,
+    )
+    checkpoints.point_to(connection, new.run_id, new.checkpoint)
+    reports.copy_history(connection, parent.id, new.run_id, epoch)
+    logs.append(connection, new.run_id, f"Continues run {parent.id} from epoch {epoch}.")
+    return new.run_id
+
+
+def request_measures(connection: Connection, run_id: str, names: Sequence[str]) -> None:
+    """Queue further measures, which join the run's last snapshot."""
+    for index, name in enumerate(names):
+        if name not in MEASURES:
+            raise InputError(
+                f"{name!r} is not a measure. Allowed: {', '.join(MEASURES)}", ("measures", index)
+            )
+    run = runs.get_run(connection, run_id, keep=True)
+    _last_checkpoint(connection, run, "measured further")
+    jobs.enqueue(connection, run_id, run.spec["device"], "measure", {"measures": list(dict.fromkeys(names))})
+
+
+def _last_checkpoint(connection: Connection, run: Row[Any], purpose: str) -> Checkpoint:
+    if run.spec is None:
+        raise ConflictError(f"The server has no weights of this run, so it cannot be {purpose} here.")
+    if run.status != "finished":
+        raise ConflictError(f"Only a finished run can be {purpose}. This one's status is {run.status}.")
+    kept = checkpoints.newest_first(connection, run.id)
+    if not kept:
+        raise ConflictError(f"This run has no checkpoint, so it cannot be {purpose}.")
+    return kept[0]

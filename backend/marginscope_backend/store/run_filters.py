@@ -1,0 +1,153 @@
+"""`FIELD:OP:VALUE` as SQL that means the same on SQLite and PostgreSQL."""
+
+import json
+import math
+import operator
+import re
+import string
+from contextlib import suppress
+from datetime import UTC, datetime
+from decimal import Decimal, InvalidOperation
+from typing import Any, Literal, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, case, false, func, or_, select
+
+from marginscope.errors import InputError
+from marginscope.report import Measure
+from marginscope_backend.store.fields import MEASURE_PREFIX, indexed_form, measure_key
+from marginscope_backend.store.run_field_names import check_known
+from marginscope_backend.store.tables.runs import run_fields, runs
+
+FITTED_TRAIN_ERROR = 0.01
+
+FieldType = Literal["number", "text", "boolean", "time"]
+Condition = ColumnElement[bool]
+
+
+class RunColumn(NamedTuple):
+    expression: ColumnElement[Any]
+    type: FieldType
+
+
+fitted = case(
+    (runs.c.status == "diverged", false()),
+    (runs.c.status == "finished", runs.c.train_error <= FITTED_TRAIN_ERROR),
+)
+
+RUN_COLUMNS = {
+    "number": RunColumn(runs.c.number, "number"),
+    "name": RunColumn(runs.c.name, "text"),
+    "status": RunColumn(runs.c.status, "text"),
+    "source": RunColumn(runs.c.source, "text"),
+    "epoch": RunColumn(runs.c.epoch, "number"),
+    "train_error": RunColumn(runs.c.train_error, "number"),
+    "test_error": RunColumn(runs.c.test_error, "number"),
+    "fitted": RunColumn(fitted, "boolean"),
+    "created_at": RunColumn(runs.c.created_at, "time"),
+}
+
+_ORDERINGS = {"lt": operator.lt, "le": operator.le, "gt": operator.gt, "ge": operator.ge}
+_OPERATORS = ("eq", "ne", *_ORDERINGS, "contains")
+# A config's key, like a value, may hold colons.
+_FILTER = re.compile(rf"(.+?):({'|'.join(_OPERATORS)}):(.*)", re.DOTALL)
+_ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+_PLACE = ("filter",)
+
+
+def condition_of(connection: Connection, text: str) -> Condition:
+    """`ne` is the opposite of `eq`, so it takes runs without the field too. `eq:null` takes only those."""
+    parts = _FILTER.fullmatch(text)
+    if parts is None:
+        raise InputError(
+            f"{text[:100]!r} should be FIELD:OP:VALUE, such as training.learning_rate:le:0.01, "
+            f"where OP is one of {', '.join(_OPERATORS)}.",
+            _PLACE,
+        )
+    name, op, value = parts.groups()
+    check_known(connection, name, _PLACE)
+    if value == "null" and op in ("eq", "ne"):
+        return _has(name) if op == "ne" else ~_has(name)
+    test = _test_column if name in RUN_COLUMNS else _test_field
+    return ~test(name, "eq", value) if op == "ne" else test(name, op, value)
+
+
+def _has(name: str) -> Condition:
+    return RUN_COLUMNS[name].expression.is_not(None) if name in RUN_COLUMNS else _with_field(name)
+
+
+def _with_field(name: str, *conditions: Condition) -> Condition:
+    return runs.c.number.in_(select(run_fields.c.run_number).where(run_fields.c.name == name, *conditions))
+
+
+def _test_column(name: str, op: str, text: str) -> Condition:
+    column, kind = RUN_COLUMNS[name]
+    if op == "contains" and kind == "text":
+        return _contains(column, text)
+    value = {"number": _number, "boolean": _boolean, "time": _time, "text": str}[kind](text)
+    if op == "contains" or value is None or (kind == "boolean" and op != "eq"):
+        wanted = {"number": "a number", "boolean": "true or false", "time": "a time, as in 2030-01-31T12:00Z"}
+        raise InputError(f"{name} is {wanted[kind]}, so it cannot take {op}:{text[:100]}.", _PLACE)
+    return column.is_not(None) & _ORDERINGS.get(op, operator.eq)(column, value)
+
+
+def _test_field(name: str, op: str, text: str) -> Condition:
+    compare = _ORDERINGS.get(op, operator.eq)
+    is_measure = name.startswith(MEASURE_PREFIX)
+    number = _measure_key(text) if is_measure else _number(text)
+    if (is_measure or op in _ORDERINGS) and (number is None or op == "contains"):
+        raise InputError(f"{name}:{op} compares numbers, such as 0.5 or 1e-3, not {text[:100]!r}.", _PLACE)
+    if op == "contains":
+        return _with_field(name, _contains(run_fields.c.text, text))
+    if is_measure or op in _ORDERINGS:
+        return _with_field(name, compare(run_fields.c.number, number))
+    spellings = {text, text.lower() if _boolean(text) is not None else text, _list_as_stored(text)}
+    is_text = run_fields.c.number.is_(None) & run_fields.c.text.in_(indexed_form(s)[1] for s in spellings)
+    if number is None:
+        return _with_field(name, is_text)
+    return _with_field(name, or_(run_fields.c.number == number, is_text))
+
+
+def _contains(column: ColumnElement[Any], text: str) -> Condition:
+    # Both databases lower only ASCII here.
+    return func.lower(column).contains(text.translate(_ASCII_LOWER), autoescape=True)
+
+
+def _list_as_stored(text: str) -> str:
+    with suppress(ValueError, RecursionError):
+        if text.startswith("["):
+            return json.dumps(json.loads(text), ensure_ascii=False).encode().decode()
+    return text
+
+
+def _number(text: str) -> float | None:
+    try:
+        number = float(text)
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
+
+
+def _measure_key(text: str) -> float | None:
+    """A measure may be compared with 1e400."""
+    try:
+        exact = Decimal(text)
+    except InvalidOperation:
+        return None
+    if not exact.is_finite():
+        return None
+    if exact == 0 or abs(exact.adjusted()) < 300:
+        return measure_key(Measure.of(float(exact)))
+    size = measure_key(Measure.of_log10(float(exact.copy_abs().log10())))
+    return size and math.copysign(size, -1 if exact < 0 else 1)
+
+
+def _boolean(text: str) -> bool | None:
+    return {"true": True, "false": False}.get(text.lower())
+
+
+def _time(text: str) -> datetime | None:
+    try:
+        time = datetime.fromisoformat(text)
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        return None

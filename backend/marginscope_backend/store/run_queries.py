@@ -1,0 +1,134 @@
+"""Pages of runs: searched, filtered and sorted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Select, exists, func, select
+
+from marginscope_backend.store.fields import fields_of
+from marginscope_backend.store.run_field_names import check_known
+from marginscope_backend.store.run_filters import RUN_COLUMNS, condition_of, fitted
+from marginscope_backend.store.runs import get_run
+from marginscope_backend.store.tables.jobs import jobs
+from marginscope_backend.store.tables.runs import run_fields, run_tags, runs
+from marginscope_backend.store.tables.snapshots import measures
+
+# A shorter word would match ids by chance.
+_SHORT_ID = 8
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Runs with all of the words, filters and tags, and with any of the statuses and ids."""
+
+    search: str = ""
+    filters: Sequence[str] = ()
+    statuses: Sequence[str] = ()
+    sweep_id: str | None = None
+    tags: Sequence[str] = ()
+    ids: Sequence[str] = ()
+
+
+def list_runs(
+    connection: Connection, selection: Selection, sort: str, limit: int, offset: int
+) -> tuple[list[dict[str, Any]], int]:
+    """A page, and how many runs match in all."""
+    matching = select(runs.c.number).where(*_conditions(connection, selection))
+    stretches = _in_order(connection, matching, sort)
+    total = _count(connection, matching)
+    numbers: list[int] = []
+    wanted = min(limit, total - offset)
+    for stretch in stretches:
+        if len(numbers) >= wanted:
+            break
+        found = connection.scalars(stretch.limit(wanted - len(numbers)).offset(offset)).all()
+        offset = 0 if found or not offset else offset - _count(connection, stretch)
+        numbers += found
+    return _read(connection, numbers), total
+
+
+def read_run(connection: Connection, run_id: str) -> dict[str, Any]:
+    return _read(connection, [get_run(connection, run_id).number])[0]
+
+
+def _conditions(connection: Connection, selection: Selection) -> list[ColumnElement[bool]]:
+    conditions = [condition_of(connection, text) for text in selection.filters]
+    for word in selection.search.casefold().split():
+        in_text = runs.c.search_text.contains(word, autoescape=True)
+        is_id = runs.c.id.startswith(word, autoescape=True)
+        conditions.append(in_text | is_id if len(word) >= _SHORT_ID else in_text)
+    conditions += [runs.c.id.in_(select(run_tags.c.run_id).filter_by(tag=tag)) for tag in selection.tags]
+    if selection.statuses:
+        conditions.append(runs.c.status.in_(selection.statuses))
+    if selection.sweep_id:
+        conditions.append(runs.c.sweep_id == selection.sweep_id)
+    if selection.ids:
+        conditions.append(runs.c.id.in_(selection.ids))
+    return conditions
+
+
+def _in_order(connection: Connection, matching: Select[Any], sort: str) -> list[Select[Any]]:
+    """The order as stretches: numbers, then texts, then runs without the field, in either direction.
+
+    Each stretch follows an index, and none depends on where a database puts NULL.
+    """
+    name = sort.removeprefix("-")
+    check_known(connection, name, ("sort",))
+
+    def by(query: Select[Any], *keys: ColumnElement[Any]) -> Select[Any]:
+        return query.order_by(*(key.desc() if sort.startswith("-") else key for key in keys))
+
+    if name in ("number", "created_at"):
+        return [by(matching, runs.c.number)]
+    if name in RUN_COLUMNS:
+        column = RUN_COLUMNS[name].expression
+        present, absent = matching.where(column.is_not(None)), matching.where(column.is_(None))
+        return [by(present, column, runs.c.number), by(absent, runs.c.number)]
+    field = run_fields.alias("sorted")
+    present = matching.join(field, field.c.run_number == runs.c.number).where(field.c.name == name)
+    present = by(present, field.c.number, field.c.text, field.c.run_number)
+    absent = matching.where(~exists().where(field.c.run_id == runs.c.id, field.c.name == name))
+    return [
+        present.where(field.c.number.is_not(None)),
+        present.where(field.c.number.is_(None)),
+        by(absent, runs.c.number),
+    ]
+
+
+def _count(connection: Connection, query: Select[Any]) -> int:
+    return connection.execute(select(func.count()).select_from(query.order_by(None).subquery())).scalar_one()
+
+
+def _read(connection: Connection, numbers: Sequence[int]) -> list[dict[str, Any]]:
+    """Whole runs, in the order given."""
+    chosen = runs.c.number.in_(numbers)
+    columns = [column for column in runs.c if column is not runs.c.search_text]
+    query = select(*columns, fitted.label("fitted"), jobs.c.options).outerjoin_from(runs, jobs).where(chosen)
+    found = {row.number: _described(row._asdict()) for row in connection.execute(query)}
+
+    tags = select(runs.c.number, run_tags.c.tag).join_from(runs, run_tags).order_by(run_tags.c.tag)
+    for number, tag in connection.execute(tags.where(chosen)):
+        found[number]["tags"].append(tag)
+
+    m = measures.c
+    at_last_snapshot = (m.run_id == runs.c.id) & (m.epoch == runs.c.last_snapshot_epoch)
+    last = select(runs.c.number, m.name, m.value, m.log10, m.basis, m.reason).join(measures, at_last_snapshot)
+    for number, name, value, log10, basis, reason in connection.execute(
+        last.where(chosen).order_by(m.position)
+    ):
+        found[number]["measures"][name] = {"value": value, "log10": log10, "basis": basis, "reason": reason}
+    return [found[number] for number in numbers]
+
+
+def _described(run: dict[str, Any]) -> dict[str, Any]:
+    spec, planned_epochs, job_options = run["spec"], run.pop("planned_epochs"), run.pop("options")
+    return run | {
+        "config": run["config"] or {},
+        "environment": run["environment"] or {},
+        "fields": fields_of(spec, run["config"]),
+        "epochs": spec["training"]["epochs"] if spec else planned_epochs,
+        "pending_measures": (job_options or {}).get("measures", []),
+        "tags": [],
+        "measures": {},
+    }

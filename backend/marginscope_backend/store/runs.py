@@ -1,0 +1,146 @@
+"""A run's life: made, described, cancelled, retried, deleted."""
+
+import uuid
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Row, delete, exists, insert, select
+
+from marginscope.data import DatasetInfo
+from marginscope.errors import ConflictError, InputError, NotFoundError
+from marginscope.specs import RunSpec
+from marginscope_backend.settings import Settings
+from marginscope_backend.store import Store, checkpoints, datasets, jobs, logs
+from marginscope_backend.store.fields import fields_of, index_fields
+from marginscope_backend.store.run_checks import check_spec
+from marginscope_backend.store.tables.base import now
+from marginscope_backend.store.tables.runs import run_tags, runs, sweeps
+
+_SEARCHED_SPEC_FIELDS = ("data.dataset", "model.kind", "training.optimizer")
+
+
+def new_id() -> str:
+    return str(uuid.uuid4())
+
+
+def submit_run(
+    connection: Connection,
+    settings: Settings,
+    spec: RunSpec,
+    *,
+    sweep_id: str | None = None,
+    tags: Iterable[str] = (),
+) -> str:
+    """Check a spec and queue it. Returns the run's id."""
+    data_hash, info = resolve_data(connection, spec)
+    check_spec(settings, spec, info)
+    return queue_run(connection, new_id(), spec, tags, data_hash=data_hash, sweep_id=sweep_id)
+
+
+def resolve_data(connection: Connection, spec: RunSpec) -> tuple[str | None, DatasetInfo]:
+    try:
+        return datasets.resolve(connection, spec.data.dataset)
+    except InputError as error:
+        raise InputError(str(error), ("data", "dataset")) from None
+
+
+def queue_run(connection: Connection, run_id: str, spec: RunSpec, tags: Iterable[str], **columns: Any) -> str:
+    """Queue a spec that has been checked."""
+    described = {"name": spec.name, "spec": spec.model_dump(mode="json")}
+    create_run(connection, run_id, tags, source="worker", status="queued", **described, **columns)
+    jobs.enqueue(connection, run_id, spec.device)
+    return run_id
+
+
+def create_run(connection: Connection, run_id: str, tags: Iterable[str] = (), **columns: Any) -> None:
+    """Add a run of any source, ready to be searched, filtered and sorted."""
+    connection.execute(insert(runs), {"id": run_id, **columns})
+    add_tags(connection, run_id, tags)
+    index_run(connection, run_id)
+
+
+def get_run(connection: Connection, run_id: str, *, keep: bool = False) -> Row[Any]:
+    """A run's row. With `keep`, nobody can delete it until the transaction ends."""
+    query = select(runs).where(runs.c.id == logs.storable(run_id))
+    run = connection.execute(query.with_for_update(read=True, key_share=True) if keep else query).first()
+    if run is None:
+        raise NotFoundError(f"There is no run {run_id[:100]}.")
+    return run
+
+
+def tags_of(connection: Connection, run_id: str) -> list[str]:
+    return list(connection.scalars(select(run_tags.c.tag).filter_by(run_id=run_id).order_by(run_tags.c.tag)))
+
+
+def add_tags(connection: Connection, run_id: str, tags: Iterable[str]) -> None:
+    if rows := [{"run_id": run_id, "tag": tag} for tag in set(tags)]:
+        connection.execute(insert(run_tags), rows)
+
+
+def index_run(connection: Connection, run_id: str) -> None:
+    """Call this after a change to a run's name, tags, notes, spec or config."""
+    described = select(runs.c.name, runs.c.notes, runs.c.spec, runs.c.config, sweeps.c.name.label("sweep"))
+    run = connection.execute(described.outerjoin_from(runs, sweeps).where(runs.c.id == run_id)).one()
+    fields = fields_of(run.spec, run.config)
+    index_fields(connection, run_id, fields)
+    values = [fields.get(name) for name in _SEARCHED_SPEC_FIELDS] if run.spec else fields.values()
+    texts = [run.name, run.sweep, *tags_of(connection, run_id), *values, run.notes]
+    searched = "\n".join(text for text in texts if isinstance(text, str))
+    jobs.update_run(connection, run_id, search_text=searched.casefold())
+
+
+def describe_run(
+    connection: Connection, run_id: str, name: str | None, tags: Iterable[str] | None, notes: str | None
+) -> None:
+    """Change what is not None."""
+    run = get_run(connection, run_id, keep=True)
+    # This write comes first even if it changes nothing, so that two edits take turns.
+    changes: dict[str, Any] = {"notes": runs.c.notes if notes is None else notes}
+    if name is not None:
+        changes |= {"name": name, "spec": run.spec and run.spec | {"name": name}}
+    jobs.update_run(connection, run_id, **changes)
+    if tags is not None:
+        connection.execute(delete(run_tags).filter_by(run_id=run_id))
+        add_tags(connection, run_id, tags)
+    index_run(connection, run_id)
+
+
+def cancel_run(connection: Connection, run_id: str) -> None:
+    """Stop a run's training or its further measures. Cancelling twice is harmless."""
+    if jobs.cancel(connection, [get_run(connection, run_id).id]):
+        return
+    run = get_run(connection, run_id)
+    if run.status == "lost":
+        jobs.update_run(connection, run_id, status="cancelled", reason=None, ended_at=now())
+    elif run.status == "running" and run.source == "tracked":
+        raise ConflictError("This run trains in a process of your own, which the server cannot stop.")
+    elif run.status != "cancelled":
+        raise ConflictError(f"This run has already {run.status}, so there is nothing to cancel.")
+
+
+def retry_run(connection: Connection, run_id: str) -> None:
+    """Queue a failed or cancelled run again. It goes on from its last checkpoint."""
+    run = get_run(connection, run_id, keep=True)
+    if run.source != "worker":
+        raise ConflictError("This run was not trained by a worker, so it cannot be retried here.")
+    if run.status not in ("failed", "cancelled"):
+        advice = " It would diverge again: submit it with a lower learning rate." * (run.status == "diverged")
+        raise ConflictError(
+            f"Only a failed or cancelled run can be retried. Its status is {run.status}.{advice}"
+        )
+    jobs.enqueue(connection, run_id, run.spec["device"])
+    logs.append(connection, run_id, "Queued again.")
+
+
+def delete_runs(connection: Connection, run_ids: Sequence[str]) -> None:
+    """Delete runs at any stage, and a sweep with its last run. After the commit, call `remove_artifacts`."""
+    jobs.cancel(connection, run_ids)
+    deleted = connection.execute(delete(runs).where(runs.c.id.in_(run_ids)).returning(runs.c.sweep_id))
+    sweep_ids = set(deleted.scalars()) - {None}
+    is_empty = ~exists().where(runs.c.sweep_id == sweeps.c.id)
+    connection.execute(delete(sweeps).where(sweeps.c.id.in_(sweep_ids), is_empty))
+
+
+def remove_artifacts(store: Store, run_ids: Iterable[str]) -> None:
+    for run_id in run_ids:
+        store.artifacts.remove(checkpoints.run_folder(run_id))

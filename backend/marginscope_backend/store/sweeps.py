@@ -1,0 +1,109 @@
+"""Named groups of runs, which are queued, cancelled and deleted as one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Row, delete, func, insert, select
+
+from marginscope.data import DatasetInfo
+from marginscope.errors import InputError, NotFoundError
+from marginscope.specs import RunSpec, SweepSpec
+from marginscope_backend.settings import Settings
+from marginscope_backend.store import jobs, logs
+from marginscope_backend.store.fields import flatten
+from marginscope_backend.store.run_checks import check_limit, check_spec
+from marginscope_backend.store.runs import delete_runs, new_id, queue_run, resolve_data
+from marginscope_backend.store.tables.runs import runs, sweeps
+
+
+@dataclass(frozen=True)
+class Expanded:
+    sweep: SweepSpec
+    runs: list[RunSpec]
+
+
+def expand(settings: Settings, sweep: SweepSpec) -> Expanded:
+    """A sweep's runs. This needs no transaction."""
+    check_limit(settings, "max_sweep_runs", sweep.size, "runs", ("grid",))
+    return Expanded(sweep, sweep.expand())
+
+
+def submit_sweep(connection: Connection, settings: Settings, expanded: Expanded) -> str:
+    """Queue all of the runs, or none. Returns the sweep's id."""
+    data: dict[str, tuple[str | None, DatasetInfo]] = {}
+    for spec in expanded.runs:
+        try:
+            if spec.data.dataset not in data:
+                data[spec.data.dataset] = resolve_data(connection, spec)
+            check_spec(settings, spec, data[spec.data.dataset][1])
+        except InputError as error:
+            raise InputError(
+                f"In the run [{spec.name}]: {error}", _place(expanded.sweep, error.field)
+            ) from None
+    sweep_id = new_id()
+    sweep = expanded.sweep
+    connection.execute(
+        insert(sweeps).values(id=sweep_id, name=sweep.name, spec=sweep.model_dump(mode="json"))
+    )
+    for spec in expanded.runs:
+        queue_run(connection, new_id(), spec, (), data_hash=data[spec.data.dataset][0], sweep_id=sweep_id)
+    return sweep_id
+
+
+def read_sweep(connection: Connection, sweep_id: str) -> dict[str, Any]:
+    [sweep] = _with_counts(connection, [_get(connection, sweep_id)])
+    return sweep | {"run_ids": _run_ids(connection, sweep_id)}
+
+
+def list_sweeps(connection: Connection, limit: int, offset: int) -> tuple[list[dict[str, Any]], int]:
+    """A page, newest first, and the number of all sweeps."""
+    page = select(sweeps).order_by(sweeps.c.created_at.desc(), sweeps.c.id).limit(limit).offset(offset)
+    total = connection.execute(select(func.count()).select_from(sweeps)).scalar_one()
+    return _with_counts(connection, connection.execute(page).all()), total
+
+
+def cancel_sweep(connection: Connection, sweep_id: str) -> None:
+    """Runs that have ended stay as they are."""
+    jobs.cancel(connection, _run_ids(connection, _get(connection, sweep_id).id))
+
+
+def delete_sweep(connection: Connection, sweep_id: str) -> list[str]:
+    """Returns the deleted runs, for `runs.remove_artifacts` after the commit."""
+    run_ids = _run_ids(connection, _get(connection, sweep_id).id)
+    delete_runs(connection, run_ids)
+    connection.execute(delete(sweeps).where(sweeps.c.id == sweep_id))
+    return run_ids
+
+
+def _get(connection: Connection, sweep_id: str) -> Row[Any]:
+    sweep = connection.execute(select(sweeps).where(sweeps.c.id == logs.storable(sweep_id))).first()
+    if sweep is None:
+        raise NotFoundError(f"There is no sweep {sweep_id[:100]}.")
+    return sweep
+
+
+def _run_ids(connection: Connection, sweep_id: str) -> list[str]:
+    return list(connection.scalars(select(runs.c.id).filter_by(sweep_id=sweep_id).order_by(runs.c.number)))
+
+
+def _with_counts(connection: Connection, rows: Sequence[Row[Any]]) -> list[dict[str, Any]]:
+    counts: dict[str, dict[str, int]] = {row.id: {} for row in rows}
+    grouped = (runs.c.sweep_id, runs.c.status)
+    query = select(*grouped, func.count()).where(runs.c.sweep_id.in_(counts)).group_by(*grouped)
+    for sweep_id, status, count in connection.execute(query):
+        counts[sweep_id][status] = count
+    return [row._asdict() | {"counts": counts[row.id], "size": sum(counts[row.id].values())} for row in rows]
+
+
+def _place(sweep: SweepSpec, field: tuple[str | int, ...]) -> tuple[str | int, ...]:
+    """Where the sweep sets a run's field, or a part of it."""
+    dotted = ".".join(map(str, field[:2]))
+
+    def sets_it(partial: dict[str, Any]) -> bool:
+        return any(f"{name}.".startswith(f"{dotted}.") for name in flatten(partial))
+
+    for key, values in sweep.grid.items():
+        if any(sets_it({key: value}) for value in values):
+            return ("grid", key)
+    return ("variants",) if any(map(sets_it, sweep.variants)) else ("base", *field)

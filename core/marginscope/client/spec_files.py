@@ -1,0 +1,158 @@
+"""Run and sweep specs from YAML, TOML and JSON files, which all read alike."""
+
+import datetime
+import json
+import math
+import re
+import tomllib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from marginscope.errors import InputError, TooLargeError
+
+MAX_BYTES = 1_000_000
+MAX_VALUES = 200_000  # after YAML's aliases are expanded
+
+_SWEEP_KEYS = {"base", "grid", "variants", "seeds"}
+_TEXT_KEYS = {"name", "dataset", "data.dataset"}
+_YAML_TAG = "tag:yaml.org,2002:"
+
+
+def read_spec(path: str | Path) -> dict[str, Any]:
+    """The run or sweep in a file. A file that is not named .toml or .json is read as YAML."""
+    path = Path(path).expanduser()
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    return parse_spec(content, str(path))
+
+
+def parse_spec(content: bytes, file_name: str) -> dict[str, Any]:
+    if len(content) > MAX_BYTES:
+        raise TooLargeError(f"{file_name} is over {MAX_BYTES:,} bytes, too large for a spec.")
+    # Notepad adds .txt to the name that was typed.
+    suffix = Path(file_name.lower().removesuffix(".txt")).suffix
+    parse = {".toml": tomllib.loads, ".json": _parse_json}.get(suffix, _parse_yaml)
+    try:
+        spec = parse(_decode(content))
+        if not spec or not isinstance(spec, dict):
+            raise InputError("It should hold the fields of a run or a sweep, such as data.dataset.")
+        spec = _plain(spec, (), iter(range(MAX_VALUES)))
+        if isinstance(spec.get("grid"), dict):
+            spec["grid"] = _without_repeats(_dotted_axes(spec["grid"]))
+    except RecursionError:
+        raise InputError(f"{file_name}: Its values are nested too deeply, or hold themselves.") from None
+    except ValueError as error:
+        raise InputError(f"{file_name}: {error}") from None
+    return spec
+
+
+def is_sweep(spec: dict[str, Any]) -> bool:
+    return not _SWEEP_KEYS.isdisjoint(spec)
+
+
+def _decode(content: bytes) -> str:
+    try:
+        text = content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(f"Line {line} is not UTF-8 text. Save the file as UTF-8.") from None
+    return re.sub("\r\n?", "\n", text)
+
+
+def _parse_json(text: str) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"Not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}."
+        ) from None
+
+
+def _without_repeats(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in fields:
+            raise InputError(f"The key {key!r} is given twice. Remove one.")
+        fields[key] = value
+    return fields
+
+
+class _Loader(yaml.SafeLoader):
+    """Numbers as in YAML 1.2. PyYAML follows 1.1, where 1e-3 is text, 010 is 8 and 1:30 is 90."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        lines: dict[str, int] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode) or key.tag == f"{_YAML_TAG}merge":
+                continue
+            line = key.start_mark.line + 1
+            if key.value in lines:
+                where = f"on lines {lines[key.value]} and {line}"
+                raise InputError(f"The key {key.value!r} is given twice, {where}. Remove one.")
+            lines[key.value] = line
+            key.tag = f"{_YAML_TAG}str"
+            # A run may be named 1.10 or "no".
+            if key.value in _TEXT_KEYS and isinstance(value, yaml.ScalarNode):
+                value.tag = f"{_YAML_TAG}str"
+        return node
+
+
+_Loader.yaml_implicit_resolvers = {
+    first: [rule for rule in rules if rule[0].removeprefix(_YAML_TAG) in ("bool", "null", "merge")]
+    for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
+}
+_DIGITS = "[0-9]+(_[0-9]+)*"
+_Loader.add_implicit_resolver(f"{_YAML_TAG}int", re.compile(rf"[-+]?{_DIGITS}$"), list("-+0123456789"))
+_Loader.add_implicit_resolver(
+    f"{_YAML_TAG}float",
+    re.compile(rf"[-+]?({_DIGITS}(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?$"),
+    list("-+.0123456789"),
+)
+_Loader.add_constructor(f"{_YAML_TAG}int", lambda loader, node: int(loader.construct_scalar(node)))
+
+
+def _parse_yaml(text: str) -> Any:
+    try:
+        documents = [found for found in yaml.load_all(text, _Loader) if found is not None]
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        where = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        raise InputError(f"Not valid YAML{where}: {error.problem}.{hint}") from None
+    except yaml.YAMLError as error:
+        raise InputError(f"Not valid YAML: {str(error).splitlines()[0]}.") from None
+    if len(documents) > 1:
+        raise InputError(f"It holds {len(documents)} YAML documents. Give one run or one sweep in a file.")
+    return documents[0] if documents else None
+
+
+def _plain(value: Any, place: tuple[str | int, ...], budget: Iterator[int]) -> Any:
+    """The value as JSON can hold it."""
+    if next(budget, None) is None:
+        raise InputError(f"It expands to over {MAX_VALUES:,} values.")
+    if isinstance(value, dict):
+        return {key: _plain(inner, (*place, key), budget) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_plain(inner, (*place, index), budget) for index, inner in enumerate(value)]
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    is_finite = isinstance(value, float) and math.isfinite(value)
+    if value is None or is_finite or isinstance(value, int | str):
+        return value
+    raise InputError(f"{'.'.join(map(str, place))} should be text or a finite number, not {value!r:.50}.")
+
+
+def _dotted_axes(grid: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """TOML reads an unquoted `data.label_noise = [...]` as nested tables, and people nest YAML too."""
+    for key, values in grid.items():
+        if isinstance(values, dict) and values:
+            yield from _dotted_axes(values, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", values
