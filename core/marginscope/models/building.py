@@ -1,0 +1,71 @@
+"""From a model spec to an `nn.Sequential`."""
+
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import nn
+
+from marginscope.models.initializing import initialize
+from marginscope.specs import ModelSpec
+from marginscope.specs.layers import ConvLayer, DropoutLayer, LinearLayer, PoolLayer, ResidualLayer
+from marginscope.specs.shapes import PlacedLayer, place_layers
+
+_WITHOUT_OPTIONS: dict[str, Callable[[], nn.Module]] = {
+    "relu": nn.ReLU,
+    "leaky_relu": nn.LeakyReLU,
+    "tanh": nn.Tanh,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "flatten": nn.Flatten,
+}
+
+
+class Residual(nn.Module):
+    def __init__(self, branch: nn.Sequential, shortcut: nn.Sequential) -> None:
+        super().__init__()
+        self.branch = branch
+        self.shortcut = shortcut
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.shortcut(x) + self.branch(x)
+
+
+def build_model(spec: ModelSpec, input_shape: Sequence[int], classes: int, seed: int) -> nn.Module:
+    """The model at its initialization, on the CPU. The global random state is neither used nor changed."""
+    layers = place_layers(spec, input_shape, classes)
+    with torch.random.fork_rng(devices=[]):  # constructors draw weights, which are then replaced
+        model = _sequence(layers)
+    initialize(model, spec.init, spec.init_scale, torch.Generator().manual_seed(seed))
+    return model
+
+
+def _sequence(layers: Sequence[PlacedLayer]) -> nn.Sequential:
+    # These names (conv1, linear2, residual1.branch.conv1) are the keys of stored checkpoints.
+    counts: Counter[str] = Counter()
+    modules: OrderedDict[str, nn.Module] = OrderedDict()
+    for placed in layers:
+        counts[placed.layer.type] += 1
+        modules[f"{placed.layer.type}{counts[placed.layer.type]}"] = _module(placed)
+    return nn.Sequential(modules)
+
+
+def _module(placed: PlacedLayer) -> nn.Module:
+    layer, inputs = placed.layer, placed.before[0]
+    if isinstance(layer, LinearLayer):
+        return nn.Linear(inputs, layer.width, bias=placed.bias)
+    if isinstance(layer, ConvLayer):
+        geometry = (layer.kernel, layer.stride, layer.padding, layer.dilation, layer.groups)
+        return nn.Conv2d(inputs, layer.channels, *geometry, bias=placed.bias)
+    if isinstance(layer, PoolLayer):
+        pool = nn.MaxPool2d if layer.type == "max_pool" else nn.AvgPool2d
+        return pool(layer.kernel, layer.stride, layer.padding)
+    if isinstance(layer, DropoutLayer):
+        return nn.Dropout(layer.rate)
+    if isinstance(layer, ResidualLayer):
+        return Residual(_sequence(placed.branch), _sequence(placed.shortcut))
+    if layer.type == "batch_norm":
+        return nn.BatchNorm2d(inputs) if len(placed.before) == 3 else nn.BatchNorm1d(inputs)
+    if layer.type == "global_avg_pool":
+        return nn.AvgPool2d((placed.before[1], placed.before[2]))
+    return _WITHOUT_OPTIONS[layer.type]()

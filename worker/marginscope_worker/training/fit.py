@@ -1,0 +1,62 @@
+"""Whether the model fits its training set, decided exactly and mostly without a pass over it.
+
+The answer is usually no, and the examples that showed it last time usually show it again. So each question
+looks at the worst examples first, and stops once they settle it beyond rounding error. Otherwise one pass in
+data order decides, so that no answer depends on what was asked before, or on a resume in between.
+"""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor, nn
+
+from marginscope_worker.training.losses import margins
+
+_FIRST_BATCH = 32
+_BATCH = 256
+_ROUNDING = 1e-2  # relative to the logits, and ample for TF32 convolutions
+
+
+class FitCheck:
+    def __init__(self, model: nn.Module, x: Tensor, y: Tensor, loss: Callable[..., Tensor]) -> None:
+        self.model, self.x, self.y, self.loss = model, x, y, loss
+        self.last_margins = torch.zeros(len(y), device=y.device)
+        self.last_losses = torch.full_like(self.last_margins, torch.inf)
+
+    def has_no_errors(self, progress: Callable[[], None]) -> bool:
+        for index, logits in self._worst_first(self.last_margins.argsort(), progress):
+            found = self.last_margins[index] = margins(logits, self.y[index])
+            # An exact tie is no accident of rounding: dead units or a blank input cause it.
+            if ((found < -_ROUNDING * logits.abs().amax(1)) | (found == 0)).any():
+                return False
+        return all((margins(logits, y) > 0).all() for logits, y in self._in_order(progress))
+
+    def loss_if_at_most(self, target: float, progress: Callable[[], None]) -> float | None:
+        total = 0.0
+        for index, logits in self._worst_first(self.last_losses.argsort(descending=True), progress):
+            found = self.last_losses[index] = self.loss(logits, self.y[index], reduction="none")
+            total += float(found.sum())
+            if total > (1 + _ROUNDING) * target * len(self.y):
+                return None
+        loss = self.mean_loss(progress)
+        return loss if loss <= target else None
+
+    def mean_loss(self, progress: Callable[[], None]) -> float:
+        sums = [
+            self.loss(logits.double(), y, reduction="none").sum() for logits, y in self._in_order(progress)
+        ]
+        return float(torch.stack(sums).sum()) / len(self.y)
+
+    def _worst_first(self, order: Tensor, progress: Callable[[], None]) -> Iterator[tuple[Tensor, Tensor]]:
+        for index in (order[:_FIRST_BATCH], *order[_FIRST_BATCH:].split(_BATCH)):
+            if len(index):
+                yield index, self._logits(self.x.index_select(0, index), progress)
+
+    def _in_order(self, progress: Callable[[], None]) -> Iterator[tuple[Tensor, Tensor]]:
+        for x, y in zip(self.x.split(_BATCH), self.y.split(_BATCH), strict=True):
+            yield self._logits(x, progress), y
+
+    @torch.no_grad()
+    def _logits(self, x: Tensor, progress: Callable[[], None]) -> Tensor:
+        progress()
+        return self.model(x)

@@ -1,0 +1,159 @@
+"""A run from its first epoch to its last: when it is measured, and why it ends."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import torch
+
+from marginscope.data import PreparedData
+from marginscope.errors import InputError
+from marginscope.report import Report
+from marginscope.specs import RunSpec
+from marginscope_worker.training.checkpoints import read_checkpoint
+from marginscope_worker.training.fit import FitCheck
+from marginscope_worker.training.schedules import snapshot_epochs
+from marginscope_worker.training.snapshots import measure_names, take_snapshot
+from marginscope_worker.training.trainer import Subject, Trainer
+
+Tick = Callable[[float], None]
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: Literal["finished", "diverged"]
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class EpochResult:
+    """`checkpoint` can be called until the next result is asked for, and not on a diverged ending."""
+
+    epoch: int
+    report: Report | None
+    scalars: dict[str, float]
+    checkpoint: Callable[[], bytes]
+    ending: Ending | None = None
+    # Over the whole training set, also where reports cover a part of it.
+    first_zero_error_epoch: int | None = None
+
+
+def _ignore(epoch: float) -> None:
+    pass
+
+
+def train(
+    spec: RunSpec,
+    data: PreparedData,
+    *,
+    device: torch.device,
+    resume: bytes | None = None,
+    tick: Tick = _ignore,
+) -> Iterator[EpochResult]:
+    """Yields epoch 0, unless resuming, and then each epoch. The last result has an `ending`.
+
+    `tick` gets the fractional epoch at every step and during measuring, and may raise to stop the run.
+    Resuming a run that had already ended yields only that ending, without a second report.
+    """
+    run = _Run(Trainer(spec, data, device), tick)
+    result = run.start() if resume is None else run.resume(resume)
+    if resume is None or result.ending:
+        yield result
+    while not result.ending:
+        result = run.advance()
+        yield result
+
+
+def measure_checkpoint(
+    spec: RunSpec,
+    data: PreparedData,
+    checkpoint: bytes,
+    measures: list[str],
+    *,
+    device: torch.device,
+    tick: Tick = _ignore,
+) -> Report:
+    """The report that a snapshot with these measures would have given at the checkpoint."""
+    subject = Subject(spec, data, device)
+    epoch = read_checkpoint(checkpoint, subject.tensors()).epoch
+    return take_snapshot(subject, measure_names(measures, costly=True), partial(tick, epoch))
+
+
+class _Run:
+    def __init__(self, trainer: Trainer, tick: Tick) -> None:
+        self.trainer = trainer
+        self.spec = trainer.spec
+        self.tick = tick
+        self.fit = FitCheck(trainer.model, *trainer.train, trainer.loss)
+        self.scheduled = set(snapshot_epochs(self.spec.training.epochs, self.spec.measuring.snapshots))
+
+    @property
+    def epoch(self) -> int:
+        return self.trainer.progress.epoch
+
+    def start(self) -> EpochResult:
+        return self._observe(self.fit.mean_loss(self._alive))
+
+    def resume(self, checkpoint: bytes) -> EpochResult:
+        self.trainer.restore(checkpoint)
+        if self.epoch > self.spec.training.epochs:
+            message = f"The checkpoint is at epoch {self.epoch}, so epochs should be at least that."
+            raise InputError(message, ("training", "epochs"))
+        return self._result(None, {}, self._ending())
+
+    def advance(self) -> EpochResult:
+        loss = self.trainer.run_epoch(self.tick)
+        if not math.isfinite(loss):
+            return self._diverged(f"The training loss became {loss}")
+        if not self.trainer.weights_are_finite():
+            return self._diverged("The weights overflowed")
+        return self._observe(loss)
+
+    def _observe(self, loss: float) -> EpochResult:
+        progress = self.trainer.progress
+        if progress.first_zero_error_epoch is None and self.fit.has_no_errors(self._alive):
+            progress.first_zero_error_epoch = self.epoch
+        ending, report = self._ending(), None
+        if ending or self.epoch in self.scheduled or self.epoch == progress.first_zero_error_epoch:
+            names = measure_names(self.spec.measuring.measures, costly=ending is not None)
+            report = take_snapshot(self.trainer, names, self._alive)
+            # Before the last epoch, the next one's loss shows this.
+            if ending and "train" not in report.examples:
+                return self._diverged("The model's outputs overflowed")
+        scalars = {"train_loss": loss, "learning_rate": self.trainer.rate(max(0, progress.steps - 1))}
+        return self._result(report, {key: x for key, x in scalars.items() if math.isfinite(x)}, ending)
+
+    def _ending(self) -> Ending | None:
+        target = self.spec.training.target_loss
+        if target is not None and self.epoch > 0:
+            loss = self.fit.loss_if_at_most(target, self._alive)
+            if loss is not None:
+                return Ending(
+                    "finished", f"The training loss reached {loss:.4g}, with a target of {target:g}."
+                )
+        if self.epoch < self.spec.training.epochs:
+            return None
+        if target is None:
+            return Ending("finished")
+        loss = self.fit.mean_loss(self._alive)
+        return Ending("finished", f"The training loss ended at {loss:.4g}, above its target of {target:g}.")
+
+    def _diverged(self, cause: str) -> EpochResult:
+        reason = f"{cause} in epoch {self.epoch}. Try a smaller learning rate or initial scale."
+        return self._result(None, {}, Ending("diverged", reason))
+
+    def _result(self, report: Report | None, scalars: dict[str, float], ending: Ending | None) -> EpochResult:
+        progress = self.trainer.progress
+        epoch, steps = progress.epoch, progress.steps
+
+        def checkpoint() -> bytes:
+            if progress.steps != steps:
+                raise RuntimeError(f"Training has gone on, so the state of epoch {epoch} is no longer there.")
+            return self.trainer.checkpoint()
+
+        return EpochResult(epoch, report, scalars, checkpoint, ending, progress.first_zero_error_epoch)
+
+    def _alive(self) -> None:
+        self.tick(self.epoch)

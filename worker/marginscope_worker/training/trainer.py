@@ -1,0 +1,98 @@
+"""A run's model, optimizer and data on their device, advanced an epoch at a time."""
+
+import copy
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from marginscope.data import PreparedData
+from marginscope.errors import InputError
+from marginscope.models import build_model
+from marginscope.specs import RunSpec
+from marginscope_worker.training.checkpoints import Progress, Tensors, read_checkpoint, write_checkpoint
+from marginscope_worker.training.losses import LOSSES
+from marginscope_worker.training.optimizers import build_optimizer
+from marginscope_worker.training.randomness import Draw, generator, seeded_dropout
+from marginscope_worker.training.schedules import learning_rate
+
+
+class Subject:
+    """What is measured: a model in eval mode, its initialization, and its data."""
+
+    def __init__(self, spec: RunSpec, data: PreparedData, device: torch.device) -> None:
+        self.spec, self.data, self.device = spec, data, device
+        self.model = build_model(spec.model, data.input_shape, data.classes, spec.seed).to(device).eval()
+        self.init = copy.deepcopy(self.model)
+        self.train, self.test = (
+            (torch.as_tensor(split.x, device=device), torch.as_tensor(split.y, device=device))
+            for split in (data.train, data.test)
+        )
+
+    def tensors(self) -> Tensors:
+        # The initialization is stored, not drawn again: another version of torch may draw other numbers.
+        return self.model.state_dict(prefix="model.") | self.init.state_dict(prefix="init.")
+
+
+class Trainer(Subject):
+    def __init__(self, spec: RunSpec, data: PreparedData, device: torch.device) -> None:
+        super().__init__(spec, data, device)
+        self.loss = LOSSES[spec.training.loss]
+        self.optimizer = build_optimizer(spec.training, self.model, self.loss)
+        self.batch_sizes = _batch_sizes(len(data.train.y), spec.training.batch_size, self.model)
+        self.progress = Progress()
+
+    def tensors(self) -> Tensors:
+        return super().tensors() | {f"optimizer.{key}": value for key, value in self.optimizer.state.items()}
+
+    def checkpoint(self) -> bytes:
+        return write_checkpoint(self.tensors(), self.progress)
+
+    def restore(self, checkpoint: bytes) -> None:
+        self.progress = read_checkpoint(checkpoint, self.tensors())
+
+    def rate(self, step: int) -> float:
+        return learning_rate(self.spec.training, step, len(self.batch_sizes))
+
+    def run_epoch(self, tick: Callable[[float], None]) -> float:
+        """Gives the mean of the examples' losses, each taken before its batch's step."""
+        (x, y), seed, progress = self.train, self.spec.seed, self.progress
+        # Drawn on the CPU, so that every device sees the same batches.
+        order = torch.randperm(len(y), generator=generator(seed, Draw.BATCHES, progress.epoch)).to(
+            self.device
+        )
+        batches = zip(order.split(self.batch_sizes), y[order].split(self.batch_sizes), strict=True)
+        sampler = generator(seed, Draw.FISHER_LABELS, progress.epoch, self.device)
+        total = torch.zeros((), dtype=torch.float64, device=self.device)
+        self.model.train()
+        with seeded_dropout(seed, progress.epoch, self.device), torch.enable_grad():
+            for done, (index, labels) in enumerate(batches, start=1):
+                step = progress.steps
+                loss = self.optimizer.step(self._batch(x, index), labels, self.rate(step), step, sampler)
+                total.add_(loss, alpha=len(labels))
+                progress.steps += 1
+                tick(progress.epoch + done / len(self.batch_sizes))
+        self.model.eval()
+        progress.epoch += 1
+        return float(total) / len(y)
+
+    def weights_are_finite(self) -> bool:
+        weights = [*self.model.parameters(), *self.model.buffers()]
+        return bool(torch.stack([weight.detach().sum().isfinite() for weight in weights]).all())
+
+    def _batch(self, x: Tensor, index: Tensor) -> Tensor:
+        return x.index_select(0, index)
+
+
+def _batch_sizes(n: int, batch_size: int, model: nn.Module) -> list[int]:
+    sizes = [min(batch_size, n - start) for start in range(0, n, batch_size)]
+    if sizes[-1] == 1 and any(
+        isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d) for module in model.modules()
+    ):
+        if n == 1:
+            raise InputError(
+                "A model with BatchNorm needs at least 2 training examples.", ("data", "dataset")
+            )
+        # One example has no batch statistics, so it joins the batch before it.
+        sizes[-2:] = [sizes[-2] + 1]
+    return sizes
