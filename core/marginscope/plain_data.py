@@ -1,5 +1,6 @@
 """A report as strict JSON data, and back."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -62,10 +63,8 @@ class ReportData(BaseModel):
             if len(examples.margins) != counts[split]:
                 raise ValueError(f"facts.n_{split} is {counts[split]}, with {len(examples.margins)} margins")
         for name, measure in self.measures.items():
-            if measure.available == (measure.value is None and measure.log10 is None):
-                raise ValueError(
-                    f"{name} must have a value or a log10 unless it is unavailable, and only then"
-                )
+            if not _is_consistent(measure):
+                raise ValueError(f"the value, log10 and basis of {name} contradict each other")
         for name, part in [("facts", self.facts), *((layer.name, layer) for layer in self.layers)]:
             if any(isinstance(value, int | float) and value < 0 for value in vars(part).values()):
                 raise ValueError(f"{name} has a negative norm or count")
@@ -111,6 +110,15 @@ def read(data: Mapping[str, Any]) -> dict[str, Any]:
         "margin_reason": parsed.margin_reason,
         "custom": parsed.custom,
     }
+
+
+def _is_consistent(measure: Measure) -> bool:
+    value, log10 = measure.value, measure.log10
+    if not measure.available:
+        return value is None and log10 is None
+    if value is None or value <= 0:
+        return (log10 is None) == (value is not None)
+    return log10 is not None and abs(math.log10(value) - log10) < 1e-6
 
 
 def _plain(part: Measure | Layer | Facts | CatalogEntry) -> dict[str, Any]:

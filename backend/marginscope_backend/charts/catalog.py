@@ -16,7 +16,7 @@ _MATH = '<math xmlns="http://www.w3.org/1998/Math/MathML" display="inline">{}</m
 # What the built-in trainer logs.
 _TRAINER_SCALARS = {
     "train_loss": ("Training loss", "The mean loss over an epoch's batches."),
-    "learning_rate": ("Learning rate", "The step size during an epoch."),
+    "learning_rate": ("Learning rate", "The step size at an epoch's last step."),
 }
 
 

@@ -19,7 +19,7 @@ SUMMARY_VERSION = 1
 # The quantiles at which γ and the ramp risk are kept.
 LADDER = tuple(step / 100 for step in range(101))
 
-_CDF_LEVELS = np.linspace(0, 1, 201)
+_CDF_STEPS = 200
 _ARRAY_TYPES = ("<f8", "<f8", "<f8", "<f8", "<f4", "<f8", "<u4", "<f8", "<u4")
 # Version, count, errors, bandwidth, mass outside, and the length of each array.
 _HEADER = struct.Struct(f"<HQQdd{len(_ARRAY_TYPES)}H")
@@ -108,7 +108,7 @@ def summarize_margins(margins: NDArray[np.floating]) -> Summary:
     quartiles = np.quantile(ordered, [0.25, 0.5, 0.75])
     gammas = np.quantile(ordered[errors:], LADDER) if errors < len(ordered) else np.empty(0)
     density = estimate_density(ordered)
-    cdf_points = np.quantile(ordered, _CDF_LEVELS, method="inverted_cdf")
+    cdf_points = ordered[np.maximum(np.arange(_CDF_STEPS + 1) * len(ordered) - 1, 0) // _CDF_STEPS]
     # With zero among the points, the curve crosses the zero line at the error itself.
     cdf_points = np.unique(np.append(cdf_points, np.clip(0, ordered[0], ordered[-1])))
     bin_edges = _bin_edges(ordered, quartiles, density.bandwidth)

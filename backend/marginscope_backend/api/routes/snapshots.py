@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query
+from fastapi.responses import JSONResponse
 
 from marginscope.analysis.axis import ScaleChoice
 from marginscope.analysis.bounds import DEFAULT_DELTA
@@ -91,10 +92,10 @@ def get_bounds(
     return {name: bound_value(bound) for name, bound in bounds.items()}
 
 
-@router.get("/report")
-def get_report(store: StoreDep, run_id: RunId, epoch: ExactEpoch = "last") -> ReportData:
+@router.get("/report", response_model=ReportData)
+def get_report(store: StoreDep, run_id: RunId, epoch: ExactEpoch = "last") -> JSONResponse:
     """A whole snapshot, for `marginscope.Report.from_dict`."""
-    return ReportData.model_validate(load_snapshot(store, run_id, at_or_before(epoch)).report.to_dict())
+    return JSONResponse(load_snapshot(store, run_id, at_or_before(epoch)).report.to_dict())
 
 
 @router.get("/subsets")

@@ -1,0 +1,172 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from pytest import approx
+from sqlalchemy import event
+
+from marginscope.catalog import BOUNDS
+from marginscope.report import Measure
+from marginscope_backend.charts.lines import spread
+from tests.analysis.reports import LAYERS, deep_report, make_report, normal
+
+
+def panels(body):
+    return {panel["name"]: panel for panel in body["panels"]}
+
+
+def test_histories_of_measures_errors_and_scalars(get, add_run):
+    reports = {
+        0: make_report([-1.0, 0.0], [-1.0, 1.0]),
+        2: make_report([2.0, 12.0], [-1.0, 1.0], measures={"lipschitz": Measure.of_log10(400), "late": 6}),
+    }
+    run = add_run(reports, {1: {"loss": 0.5}, 2: {"loss": math.inf}, 3: {"loss": 0.0}})
+    names = ["lipschitz", "excess_risk", "gamma", "loss", "late", "typo"]
+    found = panels(get("/compare/history", run=[run, "deleted"], name=names))
+    lines = {name: panel["runs"][0] for name, panel in found.items()}
+    assert (lines["lipschitz"]["values"], lines["lipschitz"]["log10"]) == ([8, None], [math.log10(8), 400])
+    assert lines["excess_risk"]["values"] == [-0.5, 0.5]
+    assert lines["gamma"]["values"] == [None, 3] and "positive" in lines["gamma"]["reason"]
+    assert (lines["loss"]["x"], lines["loss"]["values"]) == ([1, 2, 3], [0.5, None, 0])
+    assert (lines["late"]["x"], lines["typo"]["basis"]) == ([2], "unavailable")
+    assert "not measured" in lines["typo"]["reason"]
+    assert all("deleted" in panel["runs"][1]["reason"] for panel in found.values())
+
+    divided = panels(get("/compare/history", run=run, name=names, per_margin=True, quantile=0.8))
+    assert [name for name, panel in divided.items() if panel["per_margin"]] == ["lipschitz", "late", "typo"]
+    assert divided["lipschitz"]["runs"][0]["log10"] == [None, 399]
+
+    final = panels(get("/compare/final", run=[run, "deleted"], group=[0, 0], name=names, per_margin=True))
+    last = {name: (panel["runs"][0]["epoch"], panel["runs"][0]["value"]) for name, panel in final.items()}
+    assert (last["late"], last["loss"], last["typo"]) == ((2, approx(2)), (3, 0), (None, None))
+    assert (final["late"]["groups"][0]["count"], final["typo"]["groups"]) == (1, [])
+
+
+def test_a_band_has_points_only_where_no_run_skips(get, add_run):
+    def run(norms):
+        return add_run({epoch: make_report([1.0], measures={"weight_norm": n}) for epoch, n in norms.items()})
+
+    ids = [run({0: 1, 1: 9, 2: 2}), run({0: 3, 2: 6, 4: 7}), add_run({}), run({0: 100})]
+    first, second = get("/compare/history", run=ids, group=[0, 0, 0, 1], name="weight_norm")["panels"][0][
+        "groups"
+    ]
+    assert (first["x"], first["count"]) == ([0, 2, 4], [2, 2, 1])
+    assert [first[part]["values"] for part in ("mean", "low", "high")] == [[2, 4, 7], [1, 2, 7], [3, 6, 7]]
+    assert second["mean"] == {"values": [100], "log10": [2]}
+
+
+@pytest.mark.parametrize(
+    ("measures", "log10_mean"),
+    [
+        ([Measure.of_log10(400), Measure.of_log10(401)], 400 + math.log10(5.5)),
+        ([Measure.of(0), Measure.of_log10(-400)], -400 - math.log10(2)),
+        ([Measure.of_log10(-400), Measure.of(2)], 0),
+        ([Measure.of(-1), Measure.of_log10(400)], 400 - math.log10(2)),
+    ],
+)
+def test_means_beyond_float64(measures, log10_mean):
+    mean, low, high = spread(measures[::-1])
+    assert (mean.log10, [low, high]) == (approx(log10_mean), measures)
+
+
+def test_bounds_across_epochs_are_the_librarys(get, add_run):
+    reports = {
+        0: make_report(-np.abs(normal(40)), normal(30)),
+        1: make_report(normal(40), normal(30), outside_theorem="PReLU is learned."),
+        2: deep_report(normal(40, 2)),
+        3: replace(make_report([1.0], [1.0]), examples={}, margin_reason="The logits overflow."),
+    }
+    run, options = add_run(reports), {"quantile": 0.37, "delta": 0.2}
+    found = panels(get("/compare/bounds", run=[run, "deleted"], **options))
+    assert list(found) == [*BOUNDS, "test_error", "gamma"]
+    for name in BOUNDS:
+        expected = [report.bound(name, **options) for report in reports.values()]
+        line, deleted = found[name]["runs"]
+        assert line["log10"] == [bound.log10 and approx(bound.log10, rel=1e-12) for bound in expected]
+        assert "deleted" in deleted["reason"]
+    assert found["bartlett"]["runs"][0]["basis"] == "heuristic"
+    assert all(word in found["bartlett"]["runs"][0]["reason"] for word in ("positive", "PReLU", "overflow"))
+    assert found["test_error"]["runs"][0]["values"] == [report.test_error for report in reports.values()]
+
+    at, deleted = get("/compare/bounds/breakdown", run=[run, "deleted"], epoch=2.5, **options)["runs"]
+    assert (at["epoch"], deleted["bounds"]) == (2, {})
+    assert at["bounds"]["bartlett"]["log10_factors"] == approx(reports[2].bound(**options).log10_factors)
+
+
+def test_bounds_across_gamma_are_exact_at_every_point(get, add_run):
+    reports = [make_report(normal(60, mean), normal(30)) for mean in (1, 3)]
+    ids = [*(add_run({5: report}) for report in reports), add_run({5: make_report([-1.0])}), "deleted"]
+    body = get("/compare/bounds/gamma", run=ids, group=[0] * 4, name="bartlett", delta=0.05)
+    bartlett, test_error = body["panels"]
+    lines = bartlett["runs"]
+    for line, report in zip(lines, reports, strict=False):
+        assert line["x"] == [report.bound(quantile=q).gamma for q in body["quantiles"]]
+        assert line["values"] == approx([report.bound(gamma=x, delta=0.05).value for x in line["x"]])
+    assert "positive" in lines[2]["reason"] and "deleted" in lines[3]["reason"]
+    [band] = bartlett["groups"]
+    assert band["x"] == approx(np.mean([line["x"] for line in lines[:2]], axis=0))
+    assert band["mean"]["values"] == approx(np.mean([line["values"] for line in lines[:2]], axis=0))
+    assert set(test_error["runs"][0]["values"]) == {reports[0].test_error}
+
+
+def test_layers_and_their_shares(get, add_run):
+    tripled = [replace(layer, spectral_norm=3 * layer.spectral_norm) for layer in LAYERS]
+    ids = [
+        add_run({0: make_report([1.0]), 1: make_report([1.0])}),
+        add_run({0: make_report([1.0], layers=tripled)}),
+        add_run({0: make_report([1.0], layers=(), chain_reason="attention is not linear.")}),
+        add_run({0: make_report([1.0], layers=LAYERS[:1])}),
+    ]
+    found = panels(get("/compare/layers", run=ids, group=[0, 0, 0, 1]))
+    first, _, no_chain, _ = found["norm_2_1"]["runs"]
+    assert (first["layers"], first["epochs"], first["values"]) == (
+        ["first", "second"],
+        [0, 1],
+        [[8, 108]] * 2,
+    )
+    assert no_chain["reason"] == "attention is not linear."
+    assert found["share"]["runs"][0]["values"][0] == approx([4 / 13, 9 / 13])
+    group = found["spectral_norm"]["groups"][0]
+    assert (group["count"], group["mean"], group["high"]) == ([2, 1], [[2, 8], [1, 4]], [[3, 12], [1, 4]])
+    last = get("/compare/layers", run=ids, group=[0, 0, 1, 1], name="spectral_norm", epoch="last")
+    assert last["panels"][0]["groups"][0]["mean"] == [[2, 8]]
+    mixed = get("/compare/layers", run=ids, group=[0] * 4)["panels"][0]["groups"][0]
+    assert mixed["mean"] == [] and "different layers" in mixed["reason"]
+
+
+def test_bad_requests_name_the_parameter(get):
+    for path, options in [
+        ("history", {"quantile": 0.125, "name": "gamma"}),
+        ("bounds", {"quantile": 0.125}),
+        ("bounds/gamma", {"name": "nope"}),
+        ("bounds/breakdown", {"epoch": "all"}),
+        ("margins", {"group": [0, 1]}),
+        ("margins", {"run": [str(number) for number in range(201)]}),
+        ("margins", {"normalizer": "a\0"}),
+        ("layers", {"name": "rho"}),
+    ]:
+        problem = get(f"/compare/{path}", 422, **{"run": "a"} | options)["detail"][0]
+        assert problem["loc"][:2] == ["query", next(iter(options))]
+
+
+def test_no_chart_scans_a_table(get, add_run, store):
+    ids = [add_run({epoch: make_report([1.0]) for epoch in (0, last)}, {0: {"loss": 1}}) for last in (1, 2)]
+    queries = []
+    event.listen(store.engine, "before_cursor_execute", lambda *call: queries.append(call[2:4]))
+    get("/catalog")
+    get("/compare/history", run=[*ids, "deleted"], name=["lipschitz", "loss"], per_margin=True)
+    for path in ("margins", "bounds", "bounds/gamma", "layers"):
+        get(f"/compare/{path}", run=ids)
+    selects = [query for query in queries if query[0].startswith("SELECT")]
+    assert len(selects) > 15
+    sqlite = store.engine.dialect.name == "sqlite"
+    with store.read() as connection:
+        if not sqlite:
+            # On tables this small a scan is cheaper. Now it is chosen only where no index serves.
+            connection.exec_driver_sql("SET LOCAL enable_seqscan = off")
+        for statement, parameters in selects:
+            plan = connection.exec_driver_sql(f"EXPLAIN {'QUERY PLAN' * sqlite} {statement}", parameters)
+            steps = [row[-1] for row in plan]
+            scans = [step for step in steps if "Seq Scan" in step or step.startswith("SCAN")]
+            assert all("anon_" in step for step in scans), statement
