@@ -54,7 +54,7 @@ def prepared_continuation(
     try:
         yield Continuation(run_id, parent_id, spec, copy)
     except BaseException:
-        runs.remove_artifacts(store, [run_id])
+        store.artifacts.remove(checkpoints.run_folder(run_id))
         raise
 
 

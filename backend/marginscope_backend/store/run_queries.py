@@ -12,7 +12,7 @@ from marginscope_backend.store.run_filters import RUN_COLUMNS, condition_of, fit
 from marginscope_backend.store.runs import get_run
 from marginscope_backend.store.tables.jobs import jobs
 from marginscope_backend.store.tables.runs import run_fields, run_tags, runs
-from marginscope_backend.store.tables.snapshots import measures
+from marginscope_backend.store.tables.snapshots import measures, scalars
 
 # A shorter word would match ids by chance.
 _SHORT_ID = 8
@@ -50,6 +50,17 @@ def list_runs(
 
 def read_run(connection: Connection, run_id: str) -> dict[str, Any]:
     return _read(connection, [get_run(connection, run_id).number])[0]
+
+
+def read_scalars(
+    connection: Connection, run_id: str, names: Sequence[str]
+) -> dict[str, list[tuple[float, float | None]]]:
+    query = select(scalars.c.name, scalars.c.epoch, scalars.c.value).order_by(scalars.c.epoch)
+    query = query.where(scalars.c.run_id == get_run(connection, run_id).id)
+    series: dict[str, list[tuple[float, float | None]]] = {}
+    for name, epoch, value in connection.execute(query.where(scalars.c.name.in_(names)) if names else query):
+        series.setdefault(name, []).append((epoch, value))
+    return dict(sorted(series.items()))
 
 
 def _conditions(connection: Connection, selection: Selection) -> list[ColumnElement[bool]]:

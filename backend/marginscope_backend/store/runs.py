@@ -6,8 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, delete, exists, insert, select
 
-from marginscope.data import DatasetInfo
-from marginscope.errors import ConflictError, InputError, NotFoundError
+from marginscope.errors import ConflictError, NotFoundError
 from marginscope.specs import RunSpec
 from marginscope_backend.settings import Settings
 from marginscope_backend.store import Store, checkpoints, datasets, jobs, logs
@@ -32,16 +31,9 @@ def submit_run(
     tags: Iterable[str] = (),
 ) -> str:
     """Check a spec and queue it. Returns the run's id."""
-    data_hash, info = resolve_data(connection, spec)
+    data_hash, info = datasets.resolve(connection, spec.data.dataset)
     check_spec(settings, spec, info)
     return queue_run(connection, new_id(), spec, tags, data_hash=data_hash, sweep_id=sweep_id)
-
-
-def resolve_data(connection: Connection, spec: RunSpec) -> tuple[str | None, DatasetInfo]:
-    try:
-        return datasets.resolve(connection, spec.data.dataset)
-    except InputError as error:
-        raise InputError(str(error), ("data", "dataset")) from None
 
 
 def queue_run(connection: Connection, run_id: str, spec: RunSpec, tags: Iterable[str], **columns: Any) -> str:
@@ -142,5 +134,7 @@ def delete_runs(connection: Connection, run_ids: Sequence[str]) -> None:
 
 
 def remove_artifacts(store: Store, run_ids: Iterable[str]) -> None:
+    """Remove deleted runs' checkpoints, and data that only they still needed."""
     for run_id in run_ids:
         store.artifacts.remove(checkpoints.run_folder(run_id))
+    datasets.collect_garbage(store)

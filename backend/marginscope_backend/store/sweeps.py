@@ -10,10 +10,10 @@ from marginscope.data import DatasetInfo
 from marginscope.errors import InputError, NotFoundError
 from marginscope.specs import RunSpec, SweepSpec
 from marginscope_backend.settings import Settings
-from marginscope_backend.store import jobs, logs
+from marginscope_backend.store import datasets, jobs, logs
 from marginscope_backend.store.fields import flatten
 from marginscope_backend.store.run_checks import check_limit, check_spec
-from marginscope_backend.store.runs import delete_runs, new_id, queue_run, resolve_data
+from marginscope_backend.store.runs import delete_runs, new_id, queue_run
 from marginscope_backend.store.tables.runs import runs, sweeps
 
 
@@ -35,7 +35,7 @@ def submit_sweep(connection: Connection, settings: Settings, expanded: Expanded)
     for spec in expanded.runs:
         try:
             if spec.data.dataset not in data:
-                data[spec.data.dataset] = resolve_data(connection, spec)
+                data[spec.data.dataset] = datasets.resolve(connection, spec.data.dataset)
             check_spec(settings, spec, data[spec.data.dataset][1])
         except InputError as error:
             raise InputError(

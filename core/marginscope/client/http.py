@@ -1,7 +1,8 @@
 """Requests to a server, with failures turned into messages for users."""
 
 import os
-from types import TracebackType
+import time
+import uuid
 from typing import Any, Self
 
 import httpx
@@ -9,12 +10,17 @@ import httpx
 from marginscope.errors import ConflictError, InputError, MarginscopeError, NotFoundError, TooLargeError
 
 DEFAULT_URL = "http://127.0.0.1:8000"
+_RETRY_PAUSES = (0.5, 2.0)
 _API_PATH = "/api/v1"
 _ERROR_OF_STATUS = {400: InputError, 404: NotFoundError, 409: ConflictError, 413: TooLargeError}
 
 
 class ServerError(MarginscopeError):
     """The server could not be reached, or could not serve a sound request. Trying again may help."""
+
+
+class _InterruptedError(ServerError):
+    """The request may or may not have taken effect."""
 
 
 class AccessError(MarginscopeError):
@@ -67,7 +73,7 @@ class Connection:
             ) from None
         except httpx.RequestError as error:
             cause = str(error) or type(error).__name__
-            raise ServerError(f"The request to {self.url} broke off: {cause}") from None
+            raise _InterruptedError(f"The request to {self.url} broke off: {cause}") from None
         if not response.is_success:
             raise self._error(response)
         return response
@@ -86,6 +92,16 @@ class Connection:
     def post(self, path: str, body: Any = None, **options: Any) -> Any:
         return self.json("POST", path, json=body, **options)
 
+    def post_once(self, path: str, body: Any) -> Any:
+        """A POST that is sent again if its answer gets lost, and still takes effect once."""
+        headers = {"Idempotency-Key": str(uuid.uuid4())}
+        for pause in _RETRY_PAUSES:
+            try:
+                return self.post(path, body, headers=headers)
+            except _InterruptedError:
+                time.sleep(pause)
+        return self.post(path, body, headers=headers)
+
     def delete(self, path: str) -> None:
         self.request("DELETE", path)
 
@@ -95,9 +111,7 @@ class Connection:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
     def _error(self, response: httpx.Response) -> MarginscopeError:
@@ -110,7 +124,7 @@ class Connection:
         if status == 403:
             return AccessError(f"The server at {self.url} refused: {detail or response.reason_phrase}")
         if status >= 500 or status in (408, 429):
-            return ServerError(
+            return _InterruptedError(
                 f"The server at {self.url} answered {status}: {detail or response.reason_phrase}"
             )
         if status == 422 and isinstance(detail, list) and detail:

@@ -5,11 +5,13 @@ import json
 import math
 import re
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
+from pydantic import BaseModel
 
 from marginscope.errors import InputError, TooLargeError
 
@@ -50,6 +52,15 @@ def parse_spec(content: bytes, file_name: str) -> dict[str, Any]:
     except ValueError as error:
         raise InputError(f"{file_name}: {error}") from None
     return spec
+
+
+def plain_spec(spec: Mapping[str, Any] | BaseModel) -> dict[str, Any]:
+    """A spec from Python, where a grid may hold ranges and NumPy's arrays."""
+    if isinstance(spec, BaseModel):
+        return spec.model_dump(mode="json")
+    if not isinstance(spec, Mapping):
+        raise InputError(f"A spec is a dict or the path of a file, not {type(spec).__name__}.")
+    return _plain(spec, (), iter(range(MAX_VALUES)))
 
 
 def is_sweep(spec: dict[str, Any]) -> bool:
@@ -137,9 +148,11 @@ def _plain(value: Any, place: tuple[str | int, ...], budget: Iterator[int]) -> A
     """The value as JSON can hold it."""
     if next(budget, None) is None:
         raise InputError(f"It expands to over {MAX_VALUES:,} values.")
-    if isinstance(value, dict):
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
         return {key: _plain(inner, (*place, key), budget) for key, inner in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple | range):
         return [_plain(inner, (*place, index), budget) for index, inner in enumerate(value)]
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()

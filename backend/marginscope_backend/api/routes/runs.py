@@ -150,5 +150,16 @@ def get_log(run_id: str, store: StoreDep) -> RunLog:
     return RunLog(text="".join(f"{time:%Y-%m-%d %H:%M:%S}  {text.rstrip()}\n" for time, text in lines))
 
 
+@router.get("/{run_id}/scalars")
+def get_scalars(
+    run_id: str,
+    store: StoreDep,
+    name: Annotated[list[Phrase] | None, Query(max_length=100, description="By default, all.")] = None,
+) -> dict[str, list[tuple[float, float | None]]]:
+    """Logged values such as the training loss, by name: pairs of epoch and value, null if not finite."""
+    with store.read() as connection:
+        return run_queries.read_scalars(connection, run_id, name or ())
+
+
 def _run(connection: Connection, run_id: str) -> Run:
     return Run.model_validate(run_queries.read_run(connection, run_id))

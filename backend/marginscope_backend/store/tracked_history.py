@@ -1,0 +1,98 @@
+"""Joins the histories of a run's trackers into one.
+
+A process that resumes from a checkpoint trains some epochs again, and what its predecessor reported for
+them belongs to weights that no longer exist. So in each series, a later tracker replaces the earlier ones
+from its own first epoch on. Only what a tracker brought to a finish is never cut off.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import Connection, Row, delete
+
+from marginscope.catalog import MEASURES, SERIES
+from marginscope.report import Measure
+from marginscope_backend.store import logs, reports
+from marginscope_backend.store.reports import PackedReport
+from marginscope_backend.store.tables.snapshots import scalars, snapshots
+
+UNKNOWN_INIT = (
+    "The run was resumed from other weights than it began with. Pass its initial weights to track() as init."
+)
+_SNAPSHOTS = ""  # no scalar has this name
+
+
+class HistoryWriter:
+    """Writes for one tracker. The caller stores `first_epochs` and `last_epoch` afterwards."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        run_id: str,
+        own: Row[Any],
+        earlier: Sequence[Row[Any]],
+        later: Sequence[Row[Any]],
+    ) -> None:
+        self._connection, self._run_id, self._earlier, self._later = connection, run_id, earlier, later
+        self.first_epochs: dict[str, float] = dict(own.first_epochs)
+        self.last_epoch: float | None = own.last_epoch
+
+    def add_snapshot(self, epoch: float, report: PackedReport, has_wrong_init: bool) -> None:
+        if dropped := self._make_room(_SNAPSHOTS, [epoch]):
+            note = f"Resumed at epoch {epoch:g}, which replaces {dropped} earlier snapshots from there on."
+            logs.append(self._connection, self._run_id, note)
+        if epoch < self._taken_over_at(_SNAPSHOTS):
+            checked = _without_init(report) if has_wrong_init else report
+            reports.save_report(self._connection, self._run_id, epoch, checked)
+
+    def add_scalars(self, series: Mapping[str, Sequence[tuple[float, float | None]]]) -> None:
+        by_epoch: dict[float, dict[str, float | None]] = {}
+        for given, points in series.items():
+            # A user's own test_error must neither hide the measured one nor pass for it.
+            name = f"logged_{given}" if given in MEASURES or given in SERIES else given
+            if points:
+                self._make_room(name, [epoch for epoch, _ in points])
+            end = self._taken_over_at(name)
+            for epoch, value in points:
+                if epoch < end:
+                    by_epoch.setdefault(epoch, {})[name] = value
+        reports.save_scalars(self._connection, self._run_id, by_epoch)
+
+    def _taken_over_at(self, series: str) -> float:
+        return min((tracker.first_epochs.get(series, math.inf) for tracker in self._later), default=math.inf)
+
+    def _make_room(self, series: str, epochs: Sequence[float]) -> int:
+        """Drop what earlier trackers have from these epochs on, and say how much that was."""
+        self.last_epoch = max(self.last_epoch or 0, *epochs)
+        first, owned_from = min(epochs), self.first_epochs.get(series, math.inf)
+        if first >= owned_from:
+            return 0
+        self.first_epochs[series] = first
+        finished = [
+            t.last_epoch for t in self._earlier if t.ending == "finished" and t.last_epoch is not None
+        ]
+        table = snapshots if series == _SNAPSHOTS else scalars
+        stale = delete(table).where(
+            table.c.run_id == self._run_id,
+            table.c.epoch >= first,
+            table.c.epoch > max(finished, default=-1),
+            table.c.epoch < min(owned_from, self._taken_over_at(series)),
+        )
+        return self._connection.execute(
+            stale if table is snapshots else stale.filter_by(name=series)
+        ).rowcount
+
+
+def _without_init(packed: PackedReport) -> PackedReport:
+    """A user's own measure may rest on the initial weights too: the server cannot tell."""
+    report = packed.report
+    measures = {
+        name: Measure.unavailable(UNKNOWN_INIT)
+        if name.endswith("_init") or name in report.custom
+        else measure
+        for name, measure in report.measures.items()
+    }
+    layers = tuple(replace(layer, norm_2_1_init=None) for layer in report.layers)
+    return replace(packed, report=replace(report, measures=measures, layers=layers))

@@ -1,0 +1,78 @@
+"""`marginscope sync`: send what trackers left on disk."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from marginscope_cli.connection import TokenOption, connect
+
+if TYPE_CHECKING:
+    from marginscope.client.spool import Waiting
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(sync)
+
+
+def sync(
+    folder: Annotated[
+        Path | None,
+        typer.Argument(exists=True, file_okay=False, help="A spool folder, if not this machine's own."),
+    ] = None,
+    url: Annotated[
+        str | None,
+        typer.Option(envvar="MARGINSCOPE_URL", help="Send here, and not to the server that each run named."),
+    ] = None,
+    token: TokenOption = None,
+) -> None:
+    """Send the snapshots that wait on disk because their server could not be reached."""
+    from marginscope.client.spool import spool_folder, waiting_in
+
+    folder = folder or spool_folder()
+    by_server: dict[str, list[Waiting]] = {}
+    for waiting in waiting_in(folder):
+        by_server.setdefault(url or waiting.url, []).append(waiting)
+    if not by_server:
+        print(f"Nothing waits in {folder}.")
+    damaged = by_server.pop("", [])
+    for waiting in damaged:
+        typer.echo(f"{waiting.content} is damaged, and cannot be sent.", err=True)
+    left = len(damaged) + sum(_send(address, token, messages) for address, messages in by_server.items())
+    if left:
+        typer.echo(f"{left} messages still wait in {folder}.", err=True)
+        raise typer.Exit(1)
+
+
+def _send(url: str, token: str | None, messages: list["Waiting"]) -> int:
+    """Returns how many are left. One run's trouble does not hold back the others."""
+    from marginscope.client import AccessError, ServerError
+    from marginscope.errors import MarginscopeError
+
+    by_run: dict[str, list[Waiting]] = {}
+    for waiting in messages:
+        by_run.setdefault(waiting.run_id, []).append(waiting)
+    left = len(messages)
+    with connect(url, token) as server:
+        try:
+            server.get("/runs", limit=0)
+        except MarginscopeError as error:
+            typer.echo(error, err=True)
+            return left
+        for run_id, waiting_for_run in by_run.items():
+            receipts, problems = [], []
+            for waiting in waiting_for_run:
+                try:
+                    receipts.append(waiting.send(server))
+                except (MarginscopeError, OSError) as error:
+                    problems.append(str(error))
+                    if isinstance(error, ServerError | AccessError):
+                        break
+            left -= len(receipts)
+            for problem in dict.fromkeys(problems):
+                typer.echo(f"Run {run_id}: {problem}", err=True)
+            if receipts and all(receipt and receipt.deleted for receipt in receipts):
+                print(f"Run {run_id} was deleted on the server, so its messages were dropped.")
+            elif receipts:
+                print(f"Run {run_id}: sent {len(receipts)} messages to {server.url}")
+    return left

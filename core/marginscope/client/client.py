@@ -1,0 +1,199 @@
+"""A server's runs from Python."""
+
+import os
+import time
+import uuid
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from marginscope.client import frames
+from marginscope.client.http import Connection, ServerError
+from marginscope.client.spec_files import is_sweep, plain_spec, read_spec
+from marginscope.errors import InputError, NotFoundError
+from marginscope.report import Report, Split
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Json = dict[str, Any]
+# An id, or a run or sweep as this client returned it.
+Reference = str | uuid.UUID | Mapping[str, Any]
+
+ACTIVE = ("queued", "running")
+_IDS_AT_ONCE = 50  # keeps the address short enough for any proxy
+_OUTAGE_SECONDS = 300.0
+
+
+class Client:
+    """Runs and sweeps are the dicts of the REST API.
+
+    The defaults are MARGINSCOPE_URL and MARGINSCOPE_TOKEN.
+    """
+
+    def __init__(self, url: str | None = None, token: str | None = None, *, timeout: float = 60.0) -> None:
+        self._server = Connection(url, token, timeout)
+        self.url = self._server.url
+
+    def submit(self, spec: Mapping[str, Any] | BaseModel | str | os.PathLike[str]) -> Json:
+        """Queue a run or a sweep, given as a dict, a spec or a file. A sweep comes back with `run_ids`."""
+        given = read_spec(Path(spec)) if isinstance(spec, str | os.PathLike) else plain_spec(spec)
+        return self._server.post_once("/sweeps" if is_sweep(given) else "/runs", given)
+
+    def run(self, run: Reference) -> Json:
+        return self._server.get(_path(run))
+
+    def runs(
+        self,
+        *filters: str,
+        search: str | None = None,
+        status: str | Iterable[str] = (),
+        tags: str | Iterable[str] = (),
+        sweep: Reference | None = None,
+        sort: str = "number",
+        limit: int | None = None,
+    ) -> list[Json]:
+        """All runs that match, oldest first. A filter reads like "training.learning_rate:le:0.01"."""
+        query = {"filter": filters, "search": search, "status": _listed(status), "tag": _listed(tags)}
+        query |= {"sweep": sweep and _id(sweep), "sort": sort}
+        found: dict[str, Json] = {}
+        offset = 0
+        while limit is None or len(found) < limit:
+            page = self._server.get("/runs", **query, offset=offset)
+            found |= {run["id"]: run for run in page["items"]}
+            offset += len(page["items"])
+            if offset >= page["total"] or not page["items"]:
+                break
+        return list(found.values())[:limit]
+
+    def table(self, *filters: str, **selection: Any) -> "pd.DataFrame":
+        """`runs` as a data frame, with a column for each field and for each measure of the last snapshot."""
+        return frames.of_runs(self.runs(*filters, **selection))
+
+    def wait(
+        self,
+        work: Reference | Iterable[Reference],
+        *,
+        timeout: float | None = None,
+        progress: Callable[[list[Json]], None] | None = None,
+    ) -> Any:
+        """Return a run, or the list of a sweep's or a list's runs, once none has work queued or under way.
+
+        A run that failed comes back like any other: look at its `status`. A restart of the server is sat out.
+        """
+        ids, is_one = self._run_ids(work)
+        runs: dict[str, Json] = {}
+        started = answered = time.monotonic()
+        while True:
+            try:
+                self._refresh(runs, [id for id in ids if id not in runs or _is_busy(runs[id])])
+            except ServerError:
+                if not runs or time.monotonic() - answered > _OUTAGE_SECONDS:
+                    raise
+            else:
+                answered = time.monotonic()
+                current = [runs[id] for id in ids]
+                if progress:
+                    progress(current)
+                if not any(map(_is_busy, current)):
+                    return current[0] if is_one else current
+            waited = time.monotonic() - started
+            if timeout is not None and waited >= timeout:
+                busy = sum(map(_is_busy, runs.values()))
+                raise TimeoutError(
+                    f"After {timeout:g} s, {busy} of {len(ids)} runs have not ended. They go on."
+                )
+            time.sleep(min(0.1 + waited / 20, 1.0))
+
+    def history(self, run: Reference) -> "pd.DataFrame":
+        """Errors and measures by epoch. An unavailable number is NaN, and `.attrs["reasons"]` says why."""
+        return frames.of_snapshots(self._server.get(f"{_path(run)}/snapshots")["items"])
+
+    def scalars(self, run: Reference, *names: str) -> "pd.DataFrame":
+        """Logged values by epoch, such as train_loss."""
+        return frames.of_scalars(self._server.get(f"{_path(run)}/scalars", name=names))
+
+    def margins(
+        self, run: Reference, split: Split = "train", *, normalizer: str = "none", epoch: float | None = None
+    ) -> NDArray[np.float64]:
+        """Every example's margin in data order, by default raw and at the last snapshot."""
+        answer = self._server.get(f"{_path(run)}/margins", split=split, normalizer=normalizer, epoch=epoch)
+        return np.array(answer["margins"], dtype=np.float64)
+
+    def examples(
+        self, run: Reference, split: Split = "train", *, normalizer: str = "none", epoch: float | None = None
+    ) -> "pd.DataFrame":
+        """`margins` as a data frame, with each example's label, original label and prediction."""
+        return frames.of_examples(self.report(run, epoch=epoch), split, normalizer)
+
+    def report(self, run: Reference, *, epoch: float | None = None) -> Report:
+        """A stored snapshot, as `marginscope.measure` gave it."""
+        return Report.from_dict(self._server.get(f"{_path(run)}/report", epoch=epoch))
+
+    def cancel(self, work: Reference) -> Json:
+        """Stop a run or a sweep."""
+        return self._server.post(f"{_path(work, or_sweep=True)}/cancel")
+
+    def delete(self, work: Reference) -> None:
+        """Delete a run or a sweep, with all that it stored."""
+        self._server.delete(_path(work, or_sweep=True))
+
+    def close(self) -> None:
+        self._server.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Client({self.url!r})"
+
+    def _run_ids(self, work: Reference | Iterable[Reference]) -> tuple[list[str], bool]:
+        """The ids, and whether `work` is one run."""
+        if isinstance(work, Mapping) and "run_ids" in work:
+            return list(work["run_ids"]), False
+        if isinstance(work, str | uuid.UUID | Mapping):
+            return [_id(work)], True
+        return [id for part in work for id in self._run_ids(part)[0]], False
+
+    def _refresh(self, runs: dict[str, Json], ids: list[str]) -> None:
+        for start in range(0, len(ids), _IDS_AT_ONCE):
+            asked, items = ids[start : start + _IDS_AT_ONCE], list[Json]()
+            while True:
+                page = self._server.get("/runs", id=asked, offset=len(items))
+                items += page["items"]
+                if len(items) >= page["total"]:
+                    break
+            if missing := set(asked) - {run["id"] for run in items}:
+                raise NotFoundError(f"There is no run {min(missing)}. Was it deleted?")
+            runs |= {run["id"]: run for run in items}
+
+
+def _is_busy(run: Json) -> bool:
+    return run["status"] in ACTIVE or bool(run["pending_measures"])
+
+
+def _listed(values: str | Iterable[str]) -> list[str]:
+    return [values] if isinstance(values, str) else list(values)
+
+
+def _id(reference: Reference) -> str:
+    given = reference.get("id") if isinstance(reference, Mapping) else reference
+    try:
+        return str(uuid.UUID(str(given)))
+    except ValueError:
+        raise InputError(f"{given!r:.100} is not an id. Pass a run, or its 'id', which is a UUID.") from None
+
+
+def _path(reference: Reference, or_sweep: bool = False) -> str:
+    if isinstance(reference, Mapping) and "run_ids" in reference:
+        if not or_sweep:
+            raise InputError("This is a sweep. Pass one of its 'run_ids'.")
+        return f"/sweeps/{_id(reference)}"
+    return f"/runs/{_id(reference)}"

@@ -1,0 +1,86 @@
+"""The API's answers as data frames. pandas is slow to import, so it loads on first use."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from marginscope.report import Report, Split
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_RUN_COLUMNS = (
+    "id",
+    "number",
+    "name",
+    "status",
+    "source",
+    "epoch",
+    "fitted",
+    "train_error",
+    "test_error",
+    "tags",
+)
+
+
+def of_runs(runs: Sequence[Mapping[str, Any]]) -> "pd.DataFrame":
+    import pandas as pd
+
+    measures = _measure_columns([run["measures"] for run in runs], "measures.")
+    rows = [
+        {name: run[name] for name in _RUN_COLUMNS}
+        | {f"config.{name}" if name in _RUN_COLUMNS else name: value for name, value in run["fields"].items()}
+        for run in runs
+    ]
+    frame = pd.DataFrame(rows) if rows else pd.DataFrame(columns=_RUN_COLUMNS)
+    frame = frame.astype({"train_error": float, "test_error": float, "fitted": "boolean"})
+    return pd.concat([frame, pd.DataFrame(measures)], axis=1).set_index("id")
+
+
+def of_snapshots(snapshots: Sequence[Mapping[str, Any]]) -> "pd.DataFrame":
+    import pandas as pd
+
+    columns = {name: [shot[name] for shot in snapshots] for name in ("epoch", "train_error", "test_error")}
+    columns |= _measure_columns([shot["measures"] for shot in snapshots])
+    frame = pd.DataFrame(columns, dtype=float).set_index("epoch")
+    frame.attrs["reasons"] = {
+        name: measure["reason"]
+        for shot in snapshots
+        for name, measure in shot["measures"].items()
+        if measure["reason"]
+    }
+    return frame
+
+
+def of_scalars(series: Mapping[str, Sequence[tuple[float, float | None]]]) -> "pd.DataFrame":
+    import pandas as pd
+
+    columns = {name: pd.Series(dict(points), dtype=float) for name, points in series.items()}
+    return pd.DataFrame(columns).sort_index().rename_axis("epoch")
+
+
+def of_examples(report: Report, split: Split, normalizer: str) -> "pd.DataFrame":
+    import pandas as pd
+
+    margins, examples = report.margins(split, normalizer), report.examples[split]
+    classes = {
+        "label": examples.labels,
+        "original_label": examples.original_labels,
+        "prediction": examples.predictions,
+    }
+    return pd.DataFrame({"source_index": examples.source_index, "margin": margins, **classes})
+
+
+def _measure_columns(rows: Sequence[Mapping[str, Any]], prefix: str = "") -> dict[str, list[float]]:
+    """A measure that leaves float64 in any row gets a second column, NAME.log10."""
+    columns = {}
+    for name in dict.fromkeys(name for row in rows for name in row):
+        found = [row.get(name) or {"value": None, "log10": None} for row in rows]
+        columns[prefix + name] = [_or_nan(measure["value"]) for measure in found]
+        if any(measure["value"] is None and measure["log10"] is not None for measure in found):
+            columns[f"{prefix}{name}.log10"] = [_or_nan(measure["log10"]) for measure in found]
+    return columns
+
+
+def _or_nan(value: float | None) -> float:
+    return math.nan if value is None else value

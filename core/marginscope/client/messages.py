@@ -1,0 +1,69 @@
+"""What a tracker sends. Each message stands alone, and may arrive late or twice."""
+
+from typing import Annotated, Any, Literal
+from uuid import UUID
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+
+from marginscope.specs.base import Line
+
+MAX_EPOCH = 1e15
+MAX_SCALAR_NAMES = 1000
+
+Epoch = Annotated[float, Field(ge=0, le=MAX_EPOCH)]
+Label = Annotated[Line, Field(min_length=1, max_length=200)]
+Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+
+class _Message(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class TrackerInfo(_Message):
+    """One process that reports on a run. A resumed run has several, and the latest to start leads."""
+
+    id: UUID
+    started_at: AwareDatetime
+    name: Label
+    tags: list[Annotated[Line, Field(min_length=1, max_length=100)]] = Field(default=[], max_length=50)
+    config: dict[str, Any] = {}
+    epochs: Epoch | None = Field(default=None, description="How far it means to train.")
+    environment: dict[str, Any] = {}
+    init_digest: Digest | None = Field(default=None, description="Identifies its initial weights.")
+
+
+class TrackedSnapshot(_Message):
+    epoch: Epoch
+    report: dict[str, Any] = Field(description="A `ReportData`, as `Report.to_dict` gives it.")
+    assumed_init: bool = Field(
+        default=False,
+        description="The weights at entry stood in for the initial ones. If the run began with others, "
+        "the numbers that rest on them are stored as unavailable.",
+    )
+
+
+class TrackedEnding(_Message):
+    status: Literal["finished", "failed", "cancelled"]
+    time: AwareDatetime
+    reason: str | None = Field(default=None, max_length=2000)
+    traceback: str | None = Field(default=None, max_length=100_000)
+
+
+class TrackerMessage(_Message):
+    """With no snapshot, scalars or ending, it is a heartbeat."""
+
+    version: Literal[1] = 1
+    tracker: TrackerInfo
+    snapshot: TrackedSnapshot | None = None
+    scalars: dict[Label, list[tuple[Epoch, float | None]]] = Field(
+        default={},
+        max_length=MAX_SCALAR_NAMES,
+        description="Pairs of epoch and value, by name. A value that is not finite is null.",
+    )
+    ending: TrackedEnding | None = None
+
+
+class TrackerReceipt(BaseModel):
+    deleted: bool = Field(description="The run was deleted, and this tracker's messages are dropped.")
+    init_differs: bool = Field(description="The run began with other weights than this tracker did.")
+    heartbeat_seconds: float = Field(description="How often to report, so as not to count as lost.")

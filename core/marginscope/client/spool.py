@@ -1,0 +1,102 @@
+"""Trackers' messages on disk, until a server has them. A file holds the server's address, never a token."""
+
+import gzip
+import os
+import time
+import uuid
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from platformdirs import user_data_path
+from pydantic import ValidationError
+
+from marginscope.client.http import Connection, ServerError
+from marginscope.client.messages import TrackerReceipt
+from marginscope.errors import InputError
+
+_SUFFIX = ".json.gz"
+
+
+def spool_folder() -> Path:
+    """MARGINSCOPE_SPOOL, or `spool` in marginscope's home."""
+    home = os.environ.get("MARGINSCOPE_HOME") or user_data_path("marginscope", appauthor=False)
+    return Path(os.environ.get("MARGINSCOPE_SPOOL") or Path(home) / "spool").expanduser().absolute()
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """One message: in a file, or in memory where the disk would not take it."""
+
+    run_id: str
+    url: str
+    content: Path | bytes
+
+    def send(self, connection: Connection) -> TrackerReceipt | None:
+        """Deliver it, and then remove its file. None if another process has done so."""
+        try:
+            body = _read(self.content)[1] if isinstance(self.content, Path) else self.content
+        except FileNotFoundError:
+            return None
+        answer = connection.json(
+            "POST",
+            f"/runs/{self.run_id}/tracking",
+            params={"clock": time.time()},
+            content=body,
+            headers={"Content-Type": "application/json"},
+        )
+        try:
+            receipt = TrackerReceipt.model_validate(answer)
+        except ValidationError:
+            raise ServerError(f"{connection.url} does not answer like a marginscope server.") from None
+        self.discard()
+        return receipt
+
+    def discard(self) -> None:
+        if isinstance(self.content, Path):
+            self.content.unlink(missing_ok=True)
+
+
+def keep(folder: Path, run_id: str, url: str, order: str, body: bytes) -> Waiting:
+    """Write a message. Messages are sent in the alphabetical order of `order`."""
+    path = folder / f"{order}_{run_id}{_SUFFIX}"
+    write_whole(path, gzip.compress(b"%s\n%s" % (url.encode(), body), compresslevel=1))
+    return Waiting(run_id, url, path)
+
+
+def waiting_in(folder: Path) -> list[Waiting]:
+    """All messages in the folder, oldest first. A damaged one has no url, and sending it says so."""
+    found = []
+    for path in sorted(folder.glob(f"*_*{_SUFFIX}")):
+        try:
+            run_id = str(uuid.UUID(path.name.removesuffix(_SUFFIX).rpartition("_")[2]))
+            found.append(Waiting(run_id, _read(path, only_url=True)[0], path))
+        except InputError:
+            found.append(Waiting(run_id, "", path))
+        except (FileNotFoundError, ValueError):  # sent meanwhile, or no message at all
+            continue
+    return found
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """A process that is killed here leaves no half of a file under its name."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _read(path: Path, only_url: bool = False) -> tuple[str, bytes]:
+    try:
+        with gzip.open(path) as file:
+            return file.readline(10_000).decode().strip(), b"" if only_url else file.read()
+    except FileNotFoundError:
+        raise
+    except (OSError, EOFError, zlib.error, UnicodeDecodeError) as error:
+        raise InputError(f"{path} cannot be read: {error}") from None
