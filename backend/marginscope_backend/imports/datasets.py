@@ -44,9 +44,16 @@ class DatasetImport:
         self.activity, self.progress = activity, progress
 
 
+@dataclass(frozen=True)
+class Upload:
+    files: list[Member]
+    holder: IO[bytes]  # the scratch file that they lie in, which the import closes
+    options: ImportOptions
+    replace: bool
+
+
 class Importer:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self) -> None:
         self._imports: list[DatasetImport] = []  # newest first
         self._turns = threading.Semaphore(_AT_ONCE)
 
@@ -59,27 +66,17 @@ class Importer:
                 return task
         raise NotFoundError("There is no such import. A restart of the server ends those under way.")
 
-    def start(
-        self, name: str, files: list[Member], holder: IO[bytes], options: ImportOptions, replace: bool
-    ) -> DatasetImport:
-        """Takes over `holder`, the scratch file that the files lie in."""
+    def start(self, store: Store, name: str, upload: Upload) -> DatasetImport:
         task = DatasetImport(name)
         kept = (old for at, old in enumerate(self._imports) if at < _REMEMBERED or old.status == "running")
         self._imports = [task, *kept]
-        threading.Thread(target=self._run, args=(task, files, holder, options, replace), daemon=True).start()
+        threading.Thread(target=self._run, args=(store, task, upload), daemon=True).start()
         return task
 
-    def _run(
-        self,
-        task: DatasetImport,
-        files: list[Member],
-        holder: IO[bytes],
-        options: ImportOptions,
-        replace: bool,
-    ) -> None:
+    def _run(self, store: Store, task: DatasetImport, upload: Upload) -> None:
         try:
-            with holder, self._turns:
-                self._import(task, files, options, replace)
+            with upload.holder, self._turns:
+                _import(store, task, upload)
         except _CancelledError:
             task.status = "cancelled"
         except Exception as error:
@@ -90,18 +87,16 @@ class Importer:
         else:
             task.activity, task.progress, task.status = "Done", 1.0, "finished"
 
-    def _import(
-        self, task: DatasetImport, files: list[Member], options: ImportOptions, replace: bool
-    ) -> None:
-        from marginscope.data.readers import read_dataset
 
-        settings = self._store.settings
-        task.report("Reading", None)
-        with scratch_file(settings) as scratch:
-            imported = read_dataset(files, scratch, options, limits_of(settings), task.report)
-        task.report("Storing", None)
-        dataset = with_official_class_names(task.name, imported.dataset)
-        datasets.register(self._store, task.name, dataset, imported.notes, replace=replace)
+def _import(store: Store, task: DatasetImport, upload: Upload) -> None:
+    from marginscope.data.readers import read_dataset
+
+    task.report("Reading", None)
+    with scratch_file(store.settings) as scratch:
+        imported = read_dataset(upload.files, scratch, upload.options, limits_of(store.settings), task.report)
+    task.report("Storing", None)
+    dataset = with_official_class_names(task.name, imported.dataset)
+    datasets.register(store, task.name, dataset, imported.notes, replace=upload.replace)
 
 
 def _explain(error: Exception) -> str:

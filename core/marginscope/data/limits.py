@@ -10,8 +10,8 @@ class Limits:
     """The server fills these from its settings of the same names."""
 
     max_unpacked_bytes: int = 16 * 2**30
-    max_archive_members: int = 1_000_000
-    max_image_pixels: int = 80_000_000
+    max_archive_members: int = 2_000_000
+    max_image_pixels: int = 64_000_000
     max_dataset_bytes: int = 4 * 2**30
     max_table_cells: int = 60_000_000
 

@@ -18,7 +18,7 @@ from marginscope_backend.api.schemas.datasets import (
     DatasetOut,
     DatasetUpload,
 )
-from marginscope_backend.imports.datasets import DatasetImport, Importer
+from marginscope_backend.imports.datasets import DatasetImport, Importer, Upload
 from marginscope_backend.imports.uploads import receive, scratch_file
 from marginscope_backend.store import Store, datasets
 
@@ -32,9 +32,9 @@ _UPLOAD_BODY = {
 }
 
 
-async def _importer(request: Request, store: StoreDep) -> Importer:
+async def _importer(request: Request) -> Importer:
     if not hasattr(request.app.state, "importer"):
-        request.app.state.importer = Importer(store)
+        request.app.state.importer = Importer()
     return request.app.state.importer
 
 
@@ -75,7 +75,7 @@ async def upload_dataset(
     holder = scratch_file(store.settings)
     try:
         files = await receive(request, upload.filename, holder, store.settings)
-        return _state(importer.start(upload.name, files, holder, upload, upload.replace))
+        return _state(importer.start(store, upload.name, Upload(files, holder, upload, upload.replace)))
     except BaseException:
         holder.close()
         raise

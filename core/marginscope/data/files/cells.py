@@ -73,7 +73,7 @@ def _lines(text: str, delimiter: str) -> Iterator[str]:
 
 
 def _regularity(text: str, delimiter: str) -> float:
-    """The share of the first rows that `delimiter` splits, plus a little where it splits them alike."""
+    """A score for how evenly `delimiter` splits the first rows; 0 where it leaves most of them whole."""
     reader = csv.reader(_lines(text, delimiter), delimiter=delimiter, skipinitialspace=True)
     rows = (row for row in reader if any(row) and not row[0].startswith("#"))
     try:
@@ -87,7 +87,11 @@ def _regularity(text: str, delimiter: str) -> float:
         return 0.0
     if delimiter == " ":
         return 0.1
-    return 1.0 if Counter(split).most_common(1)[0][1] >= 0.6 * len(body) else 0.5
+    usual, count = Counter(split).most_common(1)[0]
+    if count < 0.6 * len(body):
+        return 0.5
+    # A mark that occurs in every value of a column, as in "drama|comedy", does not split the header.
+    return 1.0 + (widths[0] == usual)
 
 
 def _parse(name: str, text: str, delimiter: str) -> Iterator[Row]:

@@ -102,9 +102,9 @@ def _is_header(name: str, number: int, row: list[str], below: list[list[str]], n
 
     if any(cell.lower() in _HEADINGS and not recurs(column) for column, cell in enumerate(row)):
         return True
-    if not numeric:
-        return sum(map(recurs, range(len(row)))) * 2 < len(row)
     numbers, words = _numbers_and_words(row, numeric)
+    if not numbers and not words:
+        return sum(map(recurs, range(len(row)))) * 2 < _filled(row)
     if words > numbers:
         return True
     counting = [cell for cell in row if is_number(cell)]

@@ -1,6 +1,7 @@
 """A table file as named columns of text or numbers, with messages that give the row and column."""
 
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,8 @@ from marginscope.data.files.numbers import Mark, is_missing, readings
 from marginscope.data.limits import Limits
 from marginscope.data.options import TableOptions
 from marginscope.errors import InputError
+
+_FROM_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,7 +164,7 @@ def listing(names: list[str], most: int = 12) -> str:
 def _headings(name: str, cells: Cells, layout: Layout) -> list[str]:
     widths = Counter(len(row) for _, row in layout.body)
     usual = widths.most_common(1)[0][0]
-    headings = [" ".join(heading.split()) for heading in layout.header or []]
+    headings = [" ".join(_tidy(heading).split()) for heading in layout.header or []]
     if cells.delimiter and len(headings) == usual - 1 == max(widths) - 1 and _has_row_names(layout):
         headings.insert(0, "")  # R writes no name over its row names
     width = len(headings) if headings and cells.delimiter else max(usual, len(headings))
@@ -182,5 +185,12 @@ def _has_row_names(layout: Layout) -> bool:
 
 def _column(number: int, heading: str, cells: np.ndarray) -> Column:
     raw_codes, raw_texts = pd.factorize(cells)
-    codes, texts = pd.factorize(np.array([text.strip() for text in raw_texts], object))
+    codes, texts = pd.factorize(np.array([_tidy(text) for text in raw_texts], object))
     return Column(number, heading, codes.astype(np.int32)[raw_codes], texts.tolist())
+
+
+def _tidy(text: str) -> str:
+    """One spelling for text that reads the same. NFKC would go too far: it turns 10² into 102."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text).translate(_FROM_FULL_WIDTH)
+    return text.strip()

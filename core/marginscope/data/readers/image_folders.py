@@ -15,7 +15,7 @@ def label_images(images: list[Member], reading: Reading) -> tuple[Labelled, Labe
     train_part, test_part = choose_splits(found, reading)
     train = _by_class(train_part)
     classes = {name for name, _ in train}
-    if len(classes) < 2:
+    if len(classes) < 2 or all(map(role_of, classes)):
         raise InputError(
             f"Images need a folder for each class, at least two, as in cats/1.png and dogs/2.png, "
             f"or train/cats/1.png and test/cats/2.png. Found {images[0].name}."
@@ -43,13 +43,15 @@ def _unwrapped(placed: _Placed, keep: int) -> _Placed:
 def _by_split(placed: _Placed) -> dict[Role | None, _Placed]:
     nested = [(folders, image) for folders, image in placed if len(folders) > 1]
     found: dict[Role | None, _Placed] = {}
-    if nested and all(folders[1].lower() in ROLES for folders, _ in nested):  # cats/train/1.png
+    roles = {top: role_of(top) for top in {folders[0] for folders, _ in placed if folders}}
+    splits_lie_inside = all(folders[1].lower() in ROLES and not roles[folders[0]] for folders, _ in nested)
+    if nested and splits_lie_inside:  # cats/train/1.png
         for folders, image in nested:
             found.setdefault(ROLES[folders[1].lower()], []).append((folders[:1], image))
         return found
-    # A folder of images named "train" is a class of vehicles. One that holds folders is a split.
-    roles = {top: role_of(top) for top in {folders[0] for folders, _ in placed if folders}}
-    if not any(roles[folders[0]] == "train" for folders, _ in nested):
+    # A folder named "train" is a split only if it holds classes. Otherwise it is a class of vehicles.
+    in_train = [(folders[1:], image) for folders, image in nested if roles[folders[0]] == "train"]
+    if len({name for name, _ in _by_class(in_train)}) < 2:
         return {None: placed}
     for folders, image in placed:
         if folders and (role := roles[folders[0]]):

@@ -100,7 +100,7 @@ def _refuse_free_text(table: Table, column: Column, categories: list[str], rows:
 
 
 def _texts(sources: list[Source], verbatim: bool, reading: Reading) -> np.ndarray:
-    """The cells, where words that differ only in case or spacing take their commonest spelling."""
+    """The cells, where words that differ in case, spacing or a full stop take their commonest spelling."""
     cells = np.concatenate([column.cells() for _, column in sources])
     if verbatim:
         return cells
@@ -108,7 +108,7 @@ def _texts(sources: list[Source], verbatim: bool, reading: Reading) -> np.ndarra
     spelling = {}
     for text, _ in Counter(cells).most_common():
         # In short codes, such as letters and genotypes, case tells values apart.
-        key = " ".join(text.casefold().split()) if len(text) > 2 or text.lower() == "no" else text
+        key = " ".join(text.casefold().rstrip(".").split()) if len(text) > 2 or text.lower() == "no" else text
         spelling[text] = usual.setdefault(key, text)
     if changed := [f"{text!r} as {spelled!r}" for text, spelled in spelling.items() if text != spelled]:
         reading.note(f"In {sources[0][1].name}, read {listing(changed)}.")

@@ -1,0 +1,146 @@
+"""`marginscope data`: add, list and remove data sets, through the server."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import quote
+
+import typer
+
+from marginscope.errors import InputError
+from marginscope_cli.connection import TokenOption, UrlOption, connect
+
+Name = Annotated[str, typer.Argument(help="The name that specs use for it.")]
+
+
+def _table_option(help_text: str, *names: str) -> Any:
+    return typer.Option(*names, help=help_text, rich_help_panel="Tables")
+
+
+def register(app: typer.Typer) -> None:
+    group = typer.Typer(help="Add, list and remove data sets.", no_args_is_help=True)
+    group.command()(add)
+    group.command("list")(list_datasets)
+    group.command()(remove)
+    app.add_typer(group, name="data")
+
+
+def add(
+    name: Name,
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files, archives or folders.")],
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Point a name that is taken at this data.")
+    ] = False,
+    test_fraction: Annotated[
+        float | None,
+        typer.Option(help="The share to hold out where there is no test split.", show_default="0.2"),
+    ] = None,
+    split_seed: Annotated[int | None, typer.Option(help="The seed of that split.", show_default="0")] = None,
+    image_size: Annotated[int | None, typer.Option(help="Scale and crop images to this square.")] = None,
+    label_column: Annotated[str | None, _table_option("The labels' column, by name or number.")] = None,
+    drop_columns: Annotated[list[str] | None, _table_option("A column to leave out. Repeatable.")] = None,
+    categorical_columns: Annotated[
+        list[str] | None, _table_option("A column to read as categories. Repeatable.")
+    ] = None,
+    missing: Annotated[str | None, _table_option("For empty cells: refuse, drop or mean.")] = None,
+    header: Annotated[bool | None, _table_option("Whether a row names the columns.")] = None,
+    decimal: Annotated[str | None, _table_option("The decimal mark: point or comma.")] = None,
+    encoding: Annotated[str | None, _table_option("The text encoding, such as shift-jis.")] = None,
+    sheet: Annotated[str | None, _table_option("The workbook's sheet.")] = None,
+    url: UrlOption = None,
+    token: TokenOption = None,
+) -> None:
+    """Add CSV, TSV, xlsx, NPZ, IDX, CIFAR binary batches, or images in a folder for each class."""
+    from marginscope.client.datasets import add_dataset
+
+    options = {
+        "replace": replace,
+        "test_fraction": test_fraction,
+        "split_seed": split_seed,
+        "image_size": image_size,
+        "label_column": label_column,
+        "drop_columns": drop_columns,
+        "categorical_columns": categorical_columns,
+        "missing": missing,
+        "header": header,
+        "decimal": decimal,
+        "encoding": encoding,
+        "sheet": sheet,
+    }
+    with connect(url, token) as connection, _progress_bar() as progress:
+        try:
+            dataset = add_dataset(connection, name, [path.expanduser() for path in paths], options, progress)
+        except InputError as error:
+            raise InputError(_with_flags(error, list(options))) from error
+    typer.echo(
+        f"Added {name}{' (a sample)' if dataset['sample'] else ''}: {dataset['n_train']:,} training and "
+        f"{dataset['n_test']:,} test examples in {dataset['classes']:,} classes, {_inputs(dataset)}."
+    )
+    for note in dataset["notes"]:
+        typer.echo(f"  {_plain(note)}")
+
+
+def list_datasets(url: UrlOption = None, token: TokenOption = None) -> None:
+    """List the data sets that specs can name."""
+    with connect(url, token) as connection:
+        datasets = connection.get("/datasets")["items"]
+    rows = [["NAME", "INPUTS", "CLASSES", "TRAIN", "TEST", "RUNS", ""]]
+    for dataset in datasets:
+        counts = [f"{dataset[key]:,}" for key in ("classes", "n_train", "n_test", "runs")]
+        state = "sample" if dataset["sample"] else "" if dataset["stored"] else "fetched on first use"
+        rows.append([dataset["name"], _inputs(dataset), *counts, state])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        typer.echo(
+            "  ".join(f"{c:{side}{w}}" for c, side, w in zip(row, "<<>>>><", widths, strict=True)).rstrip()
+        )
+
+
+def remove(name: Name, url: UrlOption = None, token: TokenOption = None) -> None:
+    """Delete a data set that no run uses."""
+    with connect(url, token) as connection:
+        connection.delete(f"/datasets/{quote(name, safe='')}")
+    typer.echo(f"Removed {name}.")
+
+
+def _inputs(dataset: dict[str, Any]) -> str:
+    shape = "x".join(map(str, dataset["input_shape"]))
+    return f"{shape} images" if dataset["kind"] == "images" else f"{shape} columns"
+
+
+def _plain(text: str) -> str:
+    """Names from a file must not steer the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _with_flags(error: InputError, options: list[str]) -> str:
+    """The server's messages name options as the REST API spells them."""
+    message = str(error)
+    for option in options:
+        flag = "--" + option.replace("_", "-")
+        if "_" in option:
+            message = message.replace(option, flag)
+        elif option == "header":
+            message = message.replace("Set header to true or false", "Use --header or --no-header")
+        elif error.field == (option,):
+            message = message.replace(f"et {option}", f"et {flag}")
+    return "\n".join(map(_plain, message.splitlines()))
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[str, float | None], None]]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Uploading", total=1.0)
+
+        def show(activity: str, share: float | None) -> None:
+            if not console.is_terminal and _plain(activity) != bar.tasks[0].description:
+                typer.echo(f"{_plain(activity)}...", err=True)
+            bar.update(task, description=_plain(activity), completed=share or 0.0)
+
+        yield show
