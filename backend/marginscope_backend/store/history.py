@@ -92,8 +92,8 @@ def _read_snapshots(connection: Connection, histories: dict[str, History], when:
         latest = select(c.run_id, func.max(c.epoch).label("epoch")).where(c.run_id.in_(histories))
         chosen = (latest if when == LAST else latest.where(c.epoch <= when)).group_by(c.run_id).subquery()
         query = query.join(chosen, and_(c.run_id == chosen.c.run_id, c.epoch == chosen.c.epoch))
-    for run_id, *columns in connection.execute(query).all():
-        histories[run_id].snapshots.append(StoredSnapshot(*columns))
+    for run_id, epoch, train_error, test_error, reason, facts in connection.execute(query).all():
+        histories[run_id].snapshots.append(StoredSnapshot(epoch, train_error, test_error, reason, facts))
 
 
 def _explain_empty(connection: Connection, histories: dict[str, History], when: When) -> None:

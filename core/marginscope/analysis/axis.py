@@ -44,8 +44,10 @@ class Axis:
             return []
         stride = max(math.ceil((high - low) / math.log(10) / 10), 1)
         ticks = [(0.0, "0")]
-        # With a stride, the first tick keeps its distance from zero.
-        for decade in range(stride // 2, math.ceil(max(high, -low) / math.log(10)) + 1, stride):
+        # On a long axis, a tick at c itself would run into zero's.
+        for decade in range(
+            0 if high - low < 10 else stride, math.ceil(max(high, -low) / math.log(10)) + 1, stride
+        ):
             position = float(self.positions(np.ones(1), -self.log10_unit - decade)[0])
             label = _power_label(self.log10_unit + decade)
             ticks += [(position, label), (-position, f"−{label}")]

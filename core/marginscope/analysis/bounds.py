@@ -214,7 +214,7 @@ def _assemble(
     reason: str | None = None,
 ) -> Bound:
     logs = {name: log10_of(term) for name, term in small_terms.items()} | {"complexity": log10_complexity}
-    order = [name for name in ("ramp_risk", "complexity", "confidence") if name in logs]
+    order: list[str] = [name for name in ("ramp_risk", "complexity", "confidence") if name in logs]
     terms = {name: small_terms.get(name, power_of_ten(log10_complexity)) for name in order}
     # A zero factor has no order of magnitude.
     if factors and all(map(math.isfinite, factors.values())):

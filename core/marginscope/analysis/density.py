@@ -10,8 +10,10 @@ from scipy.special import ndtr
 Floats = NDArray[np.float64]
 
 POINTS = 256
-# In bandwidths: a kernel has less than 1e-15 of its mass further out.
-_KERNEL_REACH = 8.0
+# In bandwidths: a kernel has less than 1e-9 of its mass further out on either side.
+_KERNEL_REACH = 6.0
+# In bandwidths: margins this close share a kernel, which narrows the estimate by under 0.05% of h.
+_CLUSTER_WIDTH = 1 / 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +48,10 @@ def estimate_density(ordered: Floats) -> Density:
     low, high = np.quantile(ordered, [0.001, 0.999]) + np.array([-3 * h, 3 * h])
     even = high - low <= h * (POINTS - 1)
     points = np.linspace(low, high, POINTS) if even else _points_near_mass(ordered, h, low, high)
-    below = _mass_below(ordered, h, _cell_edges(points))
-    return Density(points, np.diff(below), h, float(below[0] + 1 - below[-1]))
+    with np.errstate(over="ignore"):
+        first, last = (float(ndtr((end - ordered) / h).mean()) for end in (low, high))
+    inner = np.clip(_mass_below(ordered, h, _cell_edges(points)[1:-1]), first, last)
+    return Density(points, np.diff(inner, prepend=first, append=last), h, first + 1 - last)
 
 
 def bandwidth(margins: Floats) -> float:
@@ -85,10 +89,20 @@ def _points_near_mass(ordered: Floats, h: float, low: float, high: float) -> Flo
 
 
 def _mass_below(ordered: Floats, h: float, edges: Floats) -> Floats:
-    starts = np.searchsorted(ordered, edges - _KERNEL_REACH * h, side="left")
-    stops = np.searchsorted(ordered, edges + _KERNEL_REACH * h, side="right")
-    counts = [
-        start + ndtr((edge - ordered[start:stop]) / h).sum()
-        for edge, start, stop in zip(edges, starts, stops, strict=True)
-    ]
-    return np.maximum.accumulate(counts) / len(ordered)
+    centres, counts = _clusters(ordered, h * _CLUSTER_WIDTH)
+    starts = np.searchsorted(centres, edges - _KERNEL_REACH * h, side="left")
+    sizes = np.searchsorted(centres, edges + _KERNEL_REACH * h, side="right") - starts
+    # Every pair of an edge and a kernel that reaches it. Kernels further below count in full.
+    edge = np.repeat(np.arange(len(edges)), sizes)
+    kernel = np.arange(len(edge)) + (starts - (np.cumsum(sizes) - sizes))[edge]
+    near = np.bincount(edge, counts[kernel] * ndtr((edges[edge] - centres[kernel]) / h), len(edges))
+    return np.maximum.accumulate(np.append(0, np.cumsum(counts))[starts] + near) / len(ordered)
+
+
+def _clusters(ordered: Floats, width: float) -> tuple[Floats, NDArray[np.intp]]:
+    """The mean and the count of the margins in each stretch of that width."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        firsts = np.append(0, np.flatnonzero(np.diff(np.floor(ordered / width))) + 1)
+    counts = np.diff(np.append(firsts, len(ordered)))
+    offsets = ordered - np.repeat(ordered[firsts], counts)
+    return ordered[firsts] + np.add.reduceat(offsets, firsts) / counts, counts

@@ -11,7 +11,7 @@ _RAMP = r"\hat{R}_\gamma"
 
 def _lemma_a9(b: str) -> str:
     return (
-        rf"{_RAMP} + \frac{{8}}{{n}} + \frac{{144 \ln n \ln 2W}}{{\gamma n}} \rho (1 + \lVert X \rVert_2)"
+        rf"{_RAMP} + \frac{{8}}{{n}} + \frac{{144 \ln(n) \ln(2W)}}{{\gamma n}} \rho (1 + \lVert X \rVert_2)"
         rf" \left(\sum_i \left(\left(\frac{{1}}{{D}} + {b}\right) \prod_{{j \ne i}}"
         r" \left(\frac{1}{D} + s_j\right)\right)^{2/3}\right)^{3/2} + \text{confidence}"
     )
@@ -39,7 +39,7 @@ BOUNDS = by_name(
     _bound(
         "bartlett_fixed",
         "Bartlett, fixed norms",
-        _RAMP + r" + \frac{8}{n} + \frac{72 \lVert X \rVert_2 R \ln n \ln 2W}{\gamma n}"
+        _RAMP + r" + \frac{8}{n} + \frac{72 \lVert X \rVert_2 R \ln(n) \ln(2W)}{\gamma n}"
         r" + 3 \sqrt{\frac{\ln(1/\delta)}{2n}}",
         f"{BARTLETT}, Lemma A.8",
         description="The lemma fixes γ and the norms in advance, and here the measured ones are put in.",

@@ -12,7 +12,7 @@ _data = partial(CatalogEntry, family="Data and noise")
 
 
 def _complexity(b: str) -> str:
-    return rf"\rho \prod_i s_i \left(\sum_i \left(\frac{{{b}}}{{s_i}}\right)^{{2/3}}\right)^{{3/2}}"
+    return rf"\rho \prod_i s_i \left(\sum_i ({b} / s_i)^{{2/3}}\right)^{{3/2}}"
 
 
 MEASURES = by_name(
@@ -61,8 +61,8 @@ MEASURES = by_name(
     _spectral(
         "spectral_complexity_kernel",
         "Spectral complexity, reshaped kernels",
-        r"\prod_i \lVert K_i \rVert_\sigma \left(\sum_i \left(\frac{\lVert K_i^\top \rVert_{2,1}}"
-        r"{\lVert K_i \rVert_\sigma}\right)^{2/3}\right)^{3/2}",
+        r"\prod_i \lVert K_i \rVert_\sigma \left(\sum_i (\lVert K_i^\top \rVert_{2,1}"
+        r" / \lVert K_i \rVert_\sigma)^{2/3}\right)^{3/2}",
         "Common practice",
         basis="heuristic",
         description="R as most published code has it: kernels reshaped to matrices and BatchNorm folded, "
@@ -106,7 +106,7 @@ MEASURES = by_name(
     _weights(
         "parameter_count",
         "Parameter count",
-        r"\dim \theta",
+        r"\dim(\theta)",
         description="The number of parameters.",
     ),
     _weights(
@@ -132,28 +132,28 @@ MEASURES = by_name(
     _comparison(
         "comparison_spectral",
         "Spectral comparison norm",
-        r"\sqrt{\mathrm{mean} \left(\lVert x \rVert_2 \prod_t d(a_t; 2 \to 2)\right)^2}"
+        r"\sqrt{\mathrm{mean} \left[\lVert x \rVert_2^2 \prod_t d(a_t; 2 \to 2)^2\right]}"
         r" \prod_i \lVert A_i \rVert_\sigma",
         description="What the paper's figures call the spectral norm. For ReLU MLPs without biases.",
     ),
     _comparison(
         "comparison_group",
         "Group comparison norm",
-        r"\sqrt{\mathrm{mean} \left(\lVert x \rVert_2 \prod_t d(a_t; 2 \to 2)\right)^2}"
+        r"\sqrt{\mathrm{mean} \left[\lVert x \rVert_2^2 \prod_t d(a_t; 2 \to 2)^2\right]}"
         r" \prod_i \lVert A_i \rVert_{2,2}",
         description="The group norm at (2, 2). For ReLU MLPs without biases.",
     ),
     _comparison(
         "comparison_path",
         "Path comparison norm",
-        r"\sqrt{\mathrm{mean} \left(\lVert x \rVert_2 \prod_t \sqrt{a_t}\right)^2}"
+        r"\sqrt{\mathrm{mean} \left[\lVert x \rVert_2^2 \prod_t a_t\right]}"
         r" \sqrt{\sum_{\text{paths}} \prod w^2}",
         description="The path norm at q = 2. For ReLU MLPs without biases.",
     ),
     _comparison(
         "comparison_induced",
         "Induced comparison norm",
-        r"\sqrt{\mathrm{mean} \left(\lVert x \rVert_\infty \prod_t d(a_t; \infty \to \infty)\right)^2}"
+        r"\sqrt{\mathrm{mean} \left[\lVert x \rVert_\infty^2 \prod_t d(a_t; \infty \to \infty)^2\right]}"
         r" \prod_i \lVert A_i \rVert_{\infty \to \infty}",
         description="The induced norm at ∞→∞. For ReLU MLPs without biases.",
     ),
