@@ -1,0 +1,186 @@
+"""What a measure can read: the model, its data, and results that several measures share."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from math import exp, log
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from marginscope.measures.evaluation import Batch, Evaluation, evaluate
+from marginscope.measures.registry import BUILT_IN, CUSTOM
+from marginscope.network.chain import Chain
+from marginscope.network.chain_norms import ChainNorms
+from marginscope.network.classifier import Classifier
+from marginscope.network.entry_norms import learned_rows
+from marginscope.network.isolation import kept_tensors
+from marginscope.network.unavailable import UnavailableError, first_line
+from marginscope.report import Layer, Measure, Split
+
+_Result = TypeVar("_Result")
+
+
+class Context:
+    """For a measure of your own, `model`, `init`, `splits`, `batches`, `logits`, `margins`, `layers` and
+    `context[name]` are public. The model is in eval mode, and gradients are off.
+    """
+
+    def __init__(
+        self,
+        classifier: Classifier,
+        readers: Mapping[Split, Callable[[], Iterator[Batch]]],
+        init: dict[str, Tensor] | None,
+        progress: Callable[[], None] | None,
+        wants_fisher_rao: bool,
+    ) -> None:
+        self.classifier = classifier
+        self.model: nn.Module = classifier.module
+        self.splits: tuple[Split, ...] = tuple(readers)
+        # Liang et al. evaluate their norms on the test set.
+        self.fisher_rao_split: Split = "test" if "test" in readers else "train"
+        self._readers = readers
+        self._init = init
+        self._progress = progress
+        self._wants_fisher_rao = wants_fisher_rao
+        self._evaluations: dict[Split, Evaluation] = {}
+        self._measures: dict[str, Measure] = {}
+        self._shared: dict[Callable[..., Any], Any] = {}
+        self._interruption: BaseException | None = None
+
+    @property
+    def init(self) -> dict[str, Tensor]:
+        """The initial parameters and buffers, by name."""
+        if self._init is None:
+            raise UnavailableError("It needs the initial weights: pass init= a copy made before training.")
+        return self._init
+
+    def batches(self, split: Split = "train") -> Iterator[Batch]:
+        """Inputs on the model's device and in its type, with class numbers there too, in data order."""
+        for x, labels in self.read(split):
+            yield self.classifier.prepare(x), labels.to(self.classifier.device, copy=True)
+
+    def logits(self, x: Tensor, parameters: Mapping[str, Tensor] | None = None) -> Tensor:
+        """One row for each example, without a final softmax. `parameters` stand in for the model's own."""
+        return self.classifier.logits(x, parameters)
+
+    def margins(self, split: Split = "train") -> NDArray[np.floating]:
+        if (reason := self.margin_reason(split)) is not None:
+            raise UnavailableError(reason)
+        return np.concatenate(self.evaluation(split).margins)
+
+    @cached_property
+    def layers(self) -> tuple[Layer, ...]:
+        chain, norms = self.chain, self.norms
+        try:
+            from_init: list[float | None] = [exp(value) for value in self.log_2_1_from_init]
+        except UnavailableError:
+            from_init = [None] * len(chain.layers)
+        rows = zip(chain.layers, norms.linear, norms.affine, norms.log_2_1, from_init, strict=True)
+        return tuple(
+            Layer(
+                name=layer.name,
+                spectral_norm=linear.value,
+                spectral_norm_affine=affine.value,
+                norm_2_1=exp(log_2_1),
+                rho=layer.rho,
+                rho_affine=chain.rho_affine(layer),
+                norm_2_1_init=moved,
+                tolerance=max(linear.tolerance, affine.tolerance),
+            )
+            for layer, linear, affine, log_2_1, moved in rows
+        )
+
+    def __getitem__(self, name: str) -> Measure:
+        if name not in self._measures:
+            function = CUSTOM[name][1] if name in CUSTOM else BUILT_IN[name]
+            self._measures[name] = Measure.unavailable(f"{name} is defined in terms of itself.")
+            try:
+                self._measures[name] = self._custom(name) if name in CUSTOM else function(self)
+            except UnavailableError as refusal:
+                self._measures[name] = Measure.unavailable(str(refusal))
+        return self._measures[name]
+
+    def _custom(self, name: str) -> Measure:
+        entry, function = CUSTOM[name]
+        try:
+            with kept_tensors(self.model, parameters=True):
+                result = function(self)
+            return result if isinstance(result, Measure) else Measure.of(float(result), entry.basis)
+        except Exception as error:
+            if error is self._interruption or isinstance(error, UnavailableError):
+                raise
+            return Measure.unavailable(f"The function of {name} failed with {first_line(error)}")
+
+    def progress(self) -> None:
+        try:
+            if self._progress is not None:
+                self._progress()
+        except BaseException as error:
+            self._interruption = error
+            raise
+
+    def shared(self, function: Callable[["Context"], _Result]) -> _Result:
+        """The function's result, computed once for the several measures that need it."""
+        if function not in self._shared:
+            self._shared[function] = function(self)
+        return self._shared[function]
+
+    def read(self, split: Split) -> Iterator[Batch]:
+        """Batches as they are stored, which must not be changed."""
+        if split not in self._readers:
+            raise UnavailableError(f"It needs a {split} set.")
+        for batch in self._readers[split]():
+            yield batch
+            self.progress()
+
+    def evaluation(self, split: Split, fisher_rao: bool = False) -> Evaluation:
+        """The pass over a split. The Fisher-Rao sums ride along where they are known to be wanted."""
+        done = self._evaluations.get(split)
+        if done is None or (fisher_rao and done.log_fisher_rao is None and done.fisher_rao_reason is None):
+            fisher_rao = fisher_rao or (self._wants_fisher_rao and split == self.fisher_rao_split)
+            done = self._evaluations[split] = evaluate(self.classifier, self.read(split), split, fisher_rao)
+        return done
+
+    def margin_reason(self, split: Split) -> str | None:
+        """Why a split has no margins."""
+        done = self.evaluation(split)
+        if done.non_finite:
+            return (
+                f"The logits overflow or are NaN for {done.non_finite} of {done.count} {split} examples. "
+                "Training may have diverged."
+            )
+        # Logits that round to zero would count as ties, and so as errors.
+        smallest = log(np.finfo(done.margins[0].dtype).tiny)
+        if done.log_logit_squares / 2 < smallest and self.classifier.chain_reason is None:
+            reach = self.norms.log_lipschitz + done.log_input_squares / 2
+            if not self.chain.has_biases and -torch.inf < reach < smallest / 2:
+                return f"The logits of the {split} examples are too small for {done.margins[0].dtype}."
+        return None
+
+    @property
+    def chain(self) -> Chain:
+        return self.classifier.chain
+
+    @cached_property
+    def norms(self) -> ChainNorms:
+        return ChainNorms(self.chain, self.progress)
+
+    @cached_property
+    def log_2_1_from_init(self) -> list[float]:
+        """ln ‖(A − M)ᵀ‖_{2,1} of each layer, with M at initialization."""
+        layers, init = self.chain.layers, self.init
+        try:
+            initial = self.classifier.chain_with(init).layers
+        except UnavailableError as refusal:
+            raise UnavailableError(f"With the initial weights: {refusal}") from refusal
+        if [(a.in_sizes, a.out_sizes) for a in layers] != [(a.in_sizes, a.out_sizes) for a in initial]:
+            raise UnavailableError("With the initial weights the model has other layers.")
+        return [learned_rows(now, 2, then).log_sum for now, then in zip(layers, initial, strict=True)]
+
+
+def from_log(natural_log: float, reason: str | None = None) -> Measure:
+    """An exact measure from its natural logarithm."""
+    return Measure.of_log10(natural_log / log(10), "exact", reason)

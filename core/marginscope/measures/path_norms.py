@@ -1,0 +1,54 @@
+"""Path norms: (Σ over paths of ∏|w|^q)^(1/q).
+
+The sum is one pass of ones through the chain with each entry w replaced by |w|^q, and no activations.
+Max-pooling becomes a sum, and paths also start at biases.
+"""
+
+from collections.abc import Iterable
+from math import exp, inf, log
+
+import torch
+from torch import Tensor
+
+from marginscope.measures.context import Context, from_log
+from marginscope.measures.registry import built_in
+from marginscope.network.chain import Chain
+from marginscope.network.entry_norms import largest_entry, log_of, powers
+from marginscope.network.fixed_maps import FixedMap
+from marginscope.report import Measure
+
+
+def log_path_norm(chain: Chain, q: float) -> float:
+    # The sums at each unit are x·exp(log_scale), with x rescaled at every layer.
+    x = torch.ones(1, chain.input_dimension, dtype=torch.float64, device=chain.layers[0].device)
+    x, log_scale = _through(chain.before, x, q), 0.0
+    for layer in chain.layers:
+        operators, bias = [block.operator for block in layer.blocks], layer.bias()
+        scale, bias_scale = largest_entry(operators), largest_entry([], bias)
+        x = layer.multiply(x, powers(operators, scale, q)).clamp_(min=0)
+        terms = [(x, log_scale + q * log(scale)), ((bias[None] / bias_scale).abs() ** q, q * log(bias_scale))]
+        sizes = [log_of(float(term.max())) + own_scale for term, own_scale in terms]
+        log_scale = max(sizes) if max(sizes) > -inf else 0.0
+        x = torch.zeros_like(x)
+        for (term, _), size in zip(terms, sizes, strict=True):
+            if size > -inf:
+                x += term / term.max() * exp(size - log_scale)
+        rows = x.split(layer.out_sizes, dim=1)
+        x = torch.cat([_through(maps, row, q) for maps, row in zip(layer.after, rows, strict=True)], dim=1)
+    return (log_scale + log_of(float(x.sum()))) / q
+
+
+def _through(maps: Iterable[FixedMap], x: Tensor, q: float) -> Tensor:
+    for fixed in maps:
+        x = fixed.count_paths(x, q)
+    return x
+
+
+@built_in
+def path_norm_1(context: Context) -> Measure:
+    return from_log(log_path_norm(context.chain, 1))
+
+
+@built_in
+def path_norm_2(context: Context) -> Measure:
+    return from_log(log_path_norm(context.chain, 2))

@@ -1,0 +1,97 @@
+"""The spectral complexities of Bartlett, Foster and Telgarsky (2017).
+
+For D layers with matrices A_i, references M_i and s_i = ‖A_i‖_σ, their (1.2) is
+
+    R = ρ·∏ s_i·(Σ (b_i/s_i)^(2/3))^(3/2) = ρ·(Σ_i (b_i·∏_{j≠i} s_j)^(2/3))^(3/2),  b_i = ‖(A_i − M_i)ᵀ‖_{2,1}.
+
+The second form also holds where some s_i = 0. All of it is summed as logarithms.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import isclose, log
+
+import numpy as np
+
+from marginscope.measures.context import Context, from_log
+from marginscope.measures.registry import built_in
+from marginscope.network.entry_norms import learned_rows, log_of
+from marginscope.network.operators import Dense, Diagonal, Operator
+from marginscope.network.spectral_norm import matrix_norm
+from marginscope.report import Measure
+
+
+def _log_leave_one_out(log_b: Sequence[float], log_s: Sequence[float], power: float) -> float:
+    """ln (Σ_i (b_i·∏_{j≠i} s_j)^power)^(1/power). Nothing is subtracted, as any term may be −inf."""
+    before = np.cumsum([0.0, *log_s[:-1]])
+    after = np.cumsum([0.0, *log_s[:0:-1]])[::-1]
+    return float(np.logaddexp.reduce(power * (np.array(log_b) + before + after))) / power
+
+
+def _log_complexity(context: Context, log_b: Sequence[float], power: float = 2 / 3) -> float:
+    log_s = [log_of(s.value) for s in context.norms.affine]
+    return context.norms.log_rho + _log_leave_one_out(log_b, log_s, power)
+
+
+@built_in
+def lipschitz(context: Context) -> Measure:
+    return from_log(context.norms.log_lipschitz)
+
+
+@built_in
+def spectral_complexity(context: Context) -> Measure:
+    return from_log(_log_complexity(context, context.norms.log_2_1))
+
+
+@built_in
+def spectral_complexity_init(context: Context) -> Measure:
+    return from_log(_log_complexity(context, context.log_2_1_from_init))
+
+
+@built_in
+def spectral_complexity_l1(context: Context) -> Measure:
+    log_b = [learned_rows(layer, 1).log_entrywise for layer in context.chain.layers]
+    return from_log(_log_complexity(context, log_b))
+
+
+@built_in
+def spectral_complexity_l2(context: Context) -> Measure:
+    return from_log(_log_complexity(context, context.norms.log_frobenius))
+
+
+@built_in
+def spectral_complexity_pac_bayes(context: Context) -> Measure:
+    """ρ·D·√(W·Σ_i (‖A_i − M_i‖_F·∏_{j≠i} s_j)²), their section 3.4."""
+    log_sum = _log_complexity(context, context.norms.log_frobenius, power=2)
+    return from_log(log_sum + context.norms.log_depth + log(context.chain.width) / 2)
+
+
+@built_in
+def spectral_complexity_kernel(context: Context) -> Measure:
+    """R of the kernels reshaped to out × rest, with M = 0, and without biases, skips or ρ."""
+    plain = zip(context.chain.layers, context.norms.linear, strict=True)
+    known: dict[Operator, float] = {
+        layer.blocks[0].operator: norm.value for layer, norm in plain if len(layer.blocks) == 1
+    }
+    log_b, log_s = [], []
+    for kernel in context.chain.kernels:
+        if isinstance(kernel, Diagonal):
+            rows, norm = kernel.weight.reshape(-1, 1), float(kernel.weight.abs().max())
+        else:
+            rows = kernel.weight.flatten(1)
+            norm = known[kernel] if isinstance(kernel, Dense) and kernel in known else matrix_norm(rows).value
+        log_b.append(log_of(norm) + log_of(float((rows / (norm or 1)).norm(dim=1).sum())))
+        log_s.append(log_of(norm))
+    value = _log_leave_one_out(log_b, log_s, 2 / 3)
+    if isclose(value, _log_complexity(context, context.norms.log_2_1), rel_tol=0, abs_tol=1e-9):
+        return from_log(value)
+    reason = "Kernels are reshaped to matrices, and biases, skips and ρ are ignored, so this is not R."
+    return replace(from_log(value, reason), basis="heuristic")
+
+
+@built_in
+def frobenius_product(context: Context) -> Measure:
+    """ρ·∏‖A_i‖_F"""
+    pairs = zip(context.chain.layers, context.norms.log_whole_frobenius, strict=True)
+    with_one = (np.logaddexp(2 * f, 0) / 2 if context.chain.carries_one(layer) else f for layer, f in pairs)
+    return from_log(context.norms.log_rho + sum(with_one))

@@ -1,0 +1,52 @@
+"""Read `init=`: the same model before training, as a module or a state dict."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from marginscope.errors import InputError
+from marginscope.network.classifier import Classifier, unwrap
+
+
+def read_init(init: Any, classifier: Classifier) -> dict[str, Tensor]:
+    """The initial value of each parameter and saved buffer, in the model's type and on its device."""
+    if isinstance(init, nn.Module):
+        init = unwrap(init, "init").state_dict()
+    elif not isinstance(init, Mapping):
+        raise InputError(f"`init` must be a module or a state dict, not {type(init).__name__}.", ("init",))
+    module, parameters = classifier.module, classifier.parameters
+    saved = module.state_dict()
+    buffers = {name: b for name, b in module.named_buffers() if name in saved and b.is_floating_point()}
+    given = _with_names_of(saved, init)
+    tensors = {}
+    for name, current in {**parameters, **buffers}.items():
+        if name not in given:
+            raise InputError(f"`init` has no {name!r}. It must be the same model before training.", ("init",))
+        value = torch.as_tensor(given[name]).detach()
+        if value.shape != current.shape:
+            raise InputError(
+                f"In `init`, {name!r} has shape {tuple(value.shape)}, and in the model {tuple(current.shape)}. "
+                "It must be the same model before training.",
+                ("init",),
+            )
+        tensors[name] = value.to(current.device, classifier.type_of(name))
+    if parameters and all(tensors[name].data_ptr() == now.data_ptr() for name, now in parameters.items()):
+        classifier.notes.append(
+            "`init` shares its memory with the model, so every distance from it is 0. "
+            "Take copy.deepcopy(model) before training: a state_dict() alone is not a copy."
+        )
+    return tensors
+
+
+def _with_names_of(saved: Mapping[str, Any], given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A state dict saved through DataParallel or torch.compile has their prefixes."""
+    while given and not set(saved) & set(given):
+        prefix = next(
+            (p for p in ("module.", "_orig_mod.") if all(str(n).startswith(p) for n in given)), None
+        )
+        if prefix is None:
+            break
+        given = {name.removeprefix(prefix): value for name, value in given.items()}
+    return given

@@ -1,0 +1,171 @@
+"""Recognize what kind of data was given, and which of its examples are meant."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils import data as torch_data
+from torch.utils.data import DataLoader, IterableDataset
+
+from marginscope.errors import InputError
+from marginscope.measuring.arrays import as_tensor, check_lengths, inputs_and_labels
+from marginscope.measuring.sources import ArraySource, DatasetSource, Source, StreamSource
+from marginscope.network.unavailable import first_line
+
+_STREAM_BATCH = 64
+
+
+def open_source(data: Any, split: str, max_examples: int | None) -> Source:
+    source = _recognize(data, split)
+    source.check_repeatable()
+    if isinstance(source, StreamSource):
+        source.count()
+    if len(source.positions) == 0:
+        raise _empty(split)
+    if max_examples is not None:
+        source.limit(max_examples)
+    return source
+
+
+def _empty(split: str) -> InputError:
+    hint = " Leave out test= to measure without one." if split == "test" else ""
+    return InputError(f"The {split} set is empty.{hint}", (split,))
+
+
+def _recognize(data: Any, split: str) -> Source:
+    if isinstance(data, DataLoader):
+        return _from_loader(data, split)
+    if isinstance(data, IterableDataset):
+        return _from_loader(DataLoader(data, batch_size=_STREAM_BATCH), split)
+    if isinstance(data, Mapping) or _is_pair(data):
+        return _from_arrays(*inputs_and_labels(data, split), split)
+    is_lone = isinstance(data, Tensor | np.ndarray | str | bytes) or hasattr(data, "iloc")
+    if not is_lone and hasattr(data, "__getitem__") and hasattr(data, "__len__") and not _holds_batches(data):
+        return _from_dataset(data, np.arange(len(data)), {}, split)
+    if isinstance(data, Iterator):
+        raise InputError(
+            f"The {split} data is an iterator, which can be read only once. Pass a list or the DataLoader.",
+            (split,),
+        )
+    if not is_lone and isinstance(data, Iterable):
+        return StreamSource(split, np.arange(0), lambda: data)
+    raise InputError(
+        f"`{split}` must be a pair (inputs, labels), a Dataset or a DataLoader, not {type(data).__name__}.",
+        (split,),
+    )
+
+
+def _is_pair(data: Any) -> bool:
+    return isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[0], tuple | Mapping)
+
+
+def _holds_batches(data: Any) -> bool:
+    """Whether a list holds batches, as `list(loader)` does, and not single examples."""
+    if (
+        not isinstance(data, list | tuple)
+        or not data
+        or not isinstance(data[0], list | tuple)
+        or len(data[0]) < 2
+    ):
+        return False
+    x, labels = (getattr(values, "shape", ()) for values in data[0][:2])
+    return len(x) > 1 and len(labels) > 0 and x[0] == labels[0] > 1
+
+
+def _from_arrays(x: Any, labels: Any, split: str) -> Source:
+    x = x if hasattr(x, "shape") else as_tensor(x, "inputs", split)
+    labels = labels if hasattr(labels, "shape") else as_tensor(labels, "labels", split)
+    check_lengths(x, labels, split)
+    return ArraySource(split, np.arange(x.shape[0]), x, labels)
+
+
+def _from_dataset(dataset: Any, positions: np.ndarray, options: dict[str, Any], split: str) -> Source:
+    if len(positions) == 0:
+        raise _empty(split)
+    is_plain = options.get("collate_fn", torch_data.default_collate) is torch_data.default_collate
+    if type(dataset) is torch_data.TensorDataset and is_plain:
+        return ArraySource(split, positions, *inputs_and_labels(dataset.tensors, split))
+    source = DatasetSource(split, positions, dataset, options)
+    try:
+        source.sample()
+    except (TypeError, RuntimeError) as error:
+        raise InputError(
+            f"The {split} examples cannot be stacked into a batch ({first_line(error)}). "
+            "Each needs to be a pair of a tensor, always of the same shape, and a label.",
+            (split,),
+        ) from error
+    return source
+
+
+def _from_loader(loader: DataLoader, split: str) -> Source:
+    """The loader's examples without its order, its dropped last batch, or a draw from its generator."""
+    options = {name: getattr(loader, name) for name in ("collate_fn", "num_workers", "worker_init_fn")}
+    if type(loader).__iter__ is not DataLoader.__iter__:
+        # A subclass may change its batches as it yields them, so it must do the reading itself.
+        source: Source = StreamSource(split, np.arange(0), partial(_read_as_it_is, loader))
+        if loader.drop_last:
+            source.notes.append(
+                f"The {split} loader may have dropped its last batch, as it has drop_last=True."
+            )
+        return source
+    sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+    if isinstance(loader.dataset, IterableDataset) or (
+        loader.batch_sampler is None and not isinstance(sampler, torch_data.BatchSampler)
+    ):
+        options |= {"batch_size": loader.batch_size, "generator": torch.Generator()}
+        return StreamSource(split, np.arange(0), lambda: DataLoader(loader.dataset, **options))
+    if loader.batch_sampler is None:
+        options["batch_size"] = None
+    notes: list[str] = []
+    size = len(loader.dataset)  # type: ignore[arg-type]
+    source = _from_dataset(loader.dataset, _positions(sampler, size, split, notes), options, split)
+    source.own_batch_size, source.notes = getattr(sampler, "batch_size", None), notes
+    return source
+
+
+def _read_as_it_is(loader: DataLoader) -> Iterator[Any]:
+    with _kept_generators(loader, loader.sampler):
+        yield from loader
+
+
+def _positions(sampler: Any, size: int, split: str, notes: list[str]) -> np.ndarray:
+    """The examples that a sampler draws from, each once, in the data set's order."""
+    if type(sampler) is torch_data.BatchSampler:
+        sampler = sampler.sampler
+    if isinstance(sampler, torch_data.SubsetRandomSampler):
+        return np.unique(np.asarray(sampler.indices, dtype=np.int64))
+    if isinstance(sampler, torch_data.WeightedRandomSampler):
+        notes.append(f"Each {split} example counts once, whatever its weight in the loader's sampler.")
+        return np.flatnonzero(sampler.weights.numpy())
+    if isinstance(sampler, torch_data.DistributedSampler):
+        notes.append(f"The whole {split} set was measured, not one process's share of it.")
+        return np.arange(size)
+    if type(sampler) in (torch_data.SequentialSampler, torch_data.RandomSampler):
+        return np.arange(len(sampler.data_source))
+    with _kept_generators(sampler):
+        first, second = (np.unique(np.hstack([np.arange(0), *sampler])).astype(np.int64) for _ in range(2))
+    if not np.array_equal(first, second):
+        raise InputError(
+            f"The {split} loader's sampler draws other examples on each pass. Pass its Dataset, or a Subset.",
+            (split,),
+        )
+    if len(first) < size:
+        notes.append(
+            f"The {split} loader's sampler draws {len(first):,} of its data set's {size:,} examples."
+        )
+    return first
+
+
+@contextmanager
+def _kept_generators(*holders: Any) -> Iterator[None]:
+    values = [value for holder in holders for value in getattr(holder, "__dict__", {}).values()]
+    states = [(value, value.get_state()) for value in values if isinstance(value, torch.Generator)]
+    try:
+        yield
+    finally:
+        for generator, state in states:
+            generator.set_state(state)

@@ -1,0 +1,161 @@
+"""A split of data that can be read in batches, in the same order every time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.utils.data import DataLoader
+
+from marginscope.errors import InputError
+from marginscope.measures.evaluation import Batch
+from marginscope.measuring.arrays import as_tensor, check_lengths, inputs_and_labels
+
+# Examples that are read twice. A transform that changes one example in ten escapes once in 150 times.
+_REREAD = 48
+
+
+@dataclass
+class Source(ABC):
+    split: str
+    # Where each example lies in the given data.
+    positions: NDArray[np.int64]
+    # The batch size that the user's own loader shows to fit in memory.
+    own_batch_size: int | None = field(default=None, kw_only=True)
+    notes: list[str] = field(default_factory=list, kw_only=True)
+
+    @abstractmethod
+    def batches(self, size: int) -> Iterator[Batch]: ...
+
+    def sample(self) -> Batch:
+        return next(self.batches(3))
+
+    @abstractmethod
+    def check_repeatable(self) -> None:
+        """Refuse data that differs from one reading to the next."""
+
+    def limit(self, count: int) -> None:
+        """Keep a subset that depends on the number of examples alone. Smaller ones nest in larger."""
+        total = len(self.positions)
+        if count < total:
+            self.positions = self.positions[np.sort(np.random.default_rng(0).permutation(total)[:count])]
+            self.notes.append(
+                f"A fixed subset of {count:,} of the {total:,} {self.split} examples was measured."
+            )
+
+    def _as_batch(self, batch: Any) -> Batch:
+        x, labels = inputs_and_labels(batch, self.split)
+        x, labels = as_tensor(x, "inputs", self.split), as_tensor(labels, "labels", self.split)
+        check_lengths(x, labels, self.split)
+        return x, labels
+
+    def _compare(self, first: Iterable[Batch], second: Iterable[Batch], remedy: str) -> None:
+        for one, other in zip(first, second, strict=False):
+            for a, b in zip(one, other, strict=True):
+                if a.shape != b.shape or not ((a == b) | (a.isnan() & b.isnan())).all():
+                    raise InputError(
+                        f"The {self.split} data differs between two readings, so it has {remedy}",
+                        (self.split,),
+                    )
+
+
+@dataclass
+class ArraySource(Source):
+    """Tensors or arrays, which may lie on disk: only a batch is converted at a time."""
+
+    x: Any
+    labels: Any
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        for start in range(0, len(self.positions), size):
+            rows = self.positions[start : start + size]
+            chosen = slice(int(rows[0]), int(rows[-1]) + 1) if (np.diff(rows) == 1).all() else rows
+            yield self._as_batch((_take(self.x, chosen), _take(self.labels, chosen)))
+
+    def check_repeatable(self) -> None:
+        """Arrays do not change."""
+
+
+def _take(values: Any, rows: Any) -> Any:
+    return values.iloc[rows] if hasattr(values, "iloc") else values[rows]
+
+
+@dataclass
+class DatasetSource(Source):
+    """A data set with random access. `options` go to a loader of our own, whose order is fixed."""
+
+    dataset: Any
+    options: dict[str, Any]
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        return self._read(self.positions, size, self.options)
+
+    def sample(self) -> Batch:
+        return next(self._read(self.positions[:3], 3, {**self.options, "num_workers": 0}))
+
+    def check_repeatable(self) -> None:
+        spread = self.positions[np.unique(np.linspace(0, len(self.positions) - 1, _REREAD).astype(int))]
+        # In this process: workers would start from the same seed both times.
+        first, second = (self._read(spread, 8, {**self.options, "num_workers": 0}) for _ in range(2))
+        remedy = (
+            "random augmentation. Margins are defined on fixed inputs: "
+            "pass the same examples with the evaluation transforms, without random crops, flips or mixing."
+        )
+        self._compare(first, second, remedy)
+
+    def _read(self, positions: NDArray[np.int64], size: int, options: dict[str, Any]) -> Iterator[Batch]:
+        groups = _Groups(positions, size)
+        order: dict[str, Any] = {"sampler" if "batch_size" in options else "batch_sampler": groups}
+        loader = DataLoader(self.dataset, generator=torch.Generator(), **order, **options)
+        return map(self._as_batch, loader)
+
+
+@dataclass
+class _Groups:
+    positions: NDArray[np.int64]
+    size: int
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return (
+            self.positions[at : at + self.size].tolist() for at in range(0, len(self.positions), self.size)
+        )
+
+
+@dataclass
+class StreamSource(Source):
+    """Batches that can only be read from the start. Its examples are counted by one pass."""
+
+    read: Callable[[], Iterable[Any]]
+
+    def count(self) -> None:
+        self.positions = np.arange(sum(len(x) for x, _ in self._stream()))
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        start = 0
+        for x, labels in self._stream():
+            first, last = np.searchsorted(self.positions, [start, start + len(x)])
+            for at in range(first, last, size):
+                rows = torch.from_numpy(self.positions[at : min(at + size, last)] - start)
+                yield x[rows], labels[rows]
+            start += len(x)
+        if start <= self.positions[-1]:
+            raise InputError(f"The {self.split} data gave fewer examples on a second reading.", (self.split,))
+
+    def check_repeatable(self) -> None:
+        remedy = (
+            "shuffling or random augmentation. Margins are defined on fixed inputs in a fixed order: "
+            "pass the same examples without either, or as a Dataset that can be indexed."
+        )
+        first, examples = [], 0
+        for x, labels in self._stream():
+            first.append((x.clone(), labels.clone()))
+            if (examples := examples + len(x)) >= _REREAD:
+                break
+        self._compare(first, islice(self._stream(), len(first)), remedy)
+
+    def _stream(self) -> Iterator[Batch]:
+        return map(self._as_batch, self.read())

@@ -1,0 +1,1 @@
+"""A torch model as a chain of operators, and their norms."""

@@ -1,0 +1,160 @@
+"""Read the calls that are affine in their input: linear, convolution, BatchNorm and plain arithmetic."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from marginscope.network.operators import Convolution, Dense, Diagonal, Operator
+from marginscope.network.pooling import per_axis
+from marginscope.network.reshaping import MIXES_EXAMPLES
+from marginscope.network.trace import Node
+from marginscope.network.unavailable import UnavailableError
+
+
+@dataclass(frozen=True, eq=False)
+class AffineMap:
+    """`bias` has one entry for each output unit. `constants` are the model's tensors that the map reads."""
+
+    node: Node
+    operator: Operator
+    bias: Tensor | None
+    constants: tuple[Tensor, ...]
+
+
+def precise(value: Any) -> Tensor:
+    """A float64 tensor. Apple GPUs have none, so their tensors move to the CPU."""
+    if not isinstance(value, Tensor):
+        return torch.tensor(value, dtype=torch.float64, device="cpu")
+    if value.is_complex():
+        raise UnavailableError("has complex weights")
+    return (value.cpu() if value.is_mps else value).detach().to_dense().to(torch.float64)
+
+
+def _affine(node: Node, operator: Operator, bias: Tensor | None) -> AffineMap:
+    if bias is not None:
+        bias = bias.expand(operator.out_shape).flatten()
+    constants = tuple(value for value in (*node.args, *node.kwargs.values()) if isinstance(value, Tensor))
+    return AffineMap(node, operator, bias, constants)
+
+
+def _linear(node: Node, /, input: Any, weight: Any, bias: Any = None) -> AffineMap:
+    if not isinstance(input, Node) or len(input.shape) < 2 or weight.ndim != 2:
+        raise UnavailableError("is not a product of each example with one matrix")
+    operator = Dense(precise(weight), input.shape[1:], node.shape[1:])
+    return _affine(node, operator, None if bias is None else precise(bias))
+
+
+def _matmul(node: Node, /, input: Any, other: Any) -> AffineMap:
+    return _addmm(node, None, input, other)
+
+
+def _addmm(node: Node, /, input: Any, mat1: Any, mat2: Any) -> AffineMap:
+    return _linear(node, mat1, mat2.transpose(0, -1) if isinstance(mat2, Tensor) else None, input)
+
+
+def _convolution(
+    node: Node,
+    /,
+    input: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> AffineMap:
+    if not isinstance(input, Node) or len(input.shape) != weight.ndim:
+        raise UnavailableError(MIXES_EXAMPLES)
+    axes = weight.ndim - 2
+    dilation = per_axis(dilation, axes)
+    if padding == "same":
+        totals = [step * (length - 1) for step, length in zip(dilation, weight.shape[2:], strict=True)]
+        pads = tuple((total // 2, total - total // 2) for total in totals)
+    else:
+        pads = tuple((amount, amount) for amount in per_axis(0 if padding == "valid" else padding, axes))
+    shapes = (input.shape[1:], node.shape[1:])
+    operator = Convolution(precise(weight), *shapes, per_axis(stride, axes), pads, dilation, groups)
+    return _affine(node, operator, None if bias is None else precise(bias).reshape(-1, *[1] * axes))
+
+
+def _batch_norm(node: Node, /, *args: Any, **kwargs: Any) -> AffineMap:
+    if node.function is torch.nn.functional.batch_norm:
+        return _normalize(node, *args, **kwargs)
+    # torch.batch_norm has its arguments in another order.
+    input, weight, bias, mean, variance, *rest = args
+    return _normalize(node, input, mean, variance, weight, bias, *rest[:3])
+
+
+def _normalize(
+    node: Node,
+    /,
+    input: Node,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> AffineMap:
+    if training or running_mean is None or running_var is None:
+        raise UnavailableError(
+            "normalizes with each batch's own statistics, not with running statistics, so it is no fixed map: "
+            "build it with track_running_stats=True"
+        )
+    scale = (1 if weight is None else precise(weight)) / (precise(running_var) + eps).sqrt()
+    shift = (0 if bias is None else precise(bias)) - scale * precise(running_mean)
+    shape, channels = node.shape[1:], (-1, *[1] * (len(node.shape) - 2))
+    return _affine(node, Diagonal(scale.reshape(channels), shape, shape), shift.reshape(channels))
+
+
+def _arithmetic(node: Node, /, input: Any, other: Any = -1, *, alpha: float = 1) -> AffineMap:
+    """One of x + c, x − c, c − x, x·c, x/c and −x, where c is a constant."""
+    x_is_first = isinstance(input, Node)
+    shape = node.shape[1:]
+    constant = precise(other if x_is_first else input)
+    constant = constant.reshape([1] * (len(node.shape) - constant.ndim) + list(constant.shape))
+    if node.shape != node.inputs[0].shape or not constant.eq(constant[:1]).all():
+        raise UnavailableError("broadcasts its input, or treats the examples of a batch differently")
+    constant, one = constant[0], constant.new_ones([1] * len(shape))
+    if node.operation in _DIVISIONS and not x_is_first:
+        raise UnavailableError("divides by its input")
+    if node.operation not in _SUMS:
+        scale = 1 / constant if node.operation in _DIVISIONS else constant
+        return _affine(node, Diagonal(scale, shape, shape), None)
+    first, second = _SUMS[node.operation](alpha)
+    scale, shift = (one * first, constant * second) if x_is_first else (one * second, constant * first)
+    # Python's sum() starts from the number 0, which is no bias.
+    adds_nothing = not isinstance(other if x_is_first else input, Tensor) and not shift.any()
+    return _affine(node, Diagonal(scale, shape, shape), None if adds_nothing else shift)
+
+
+# The factors of the first and the second argument.
+_SUMS: dict[str, Callable[[float], tuple[float, float]]] = {
+    **dict.fromkeys(["add", "radd", "iadd"], lambda alpha: (1, alpha)),
+    **dict.fromkeys(["sub", "isub", "subtract"], lambda alpha: (1, -alpha)),
+    "rsub": lambda alpha: (-alpha, 1),
+}
+_DIVISIONS = frozenset({"div", "divide", "true_divide", "truediv", "itruediv", "idiv"})
+_PRODUCTS = frozenset({"mul", "rmul", "imul", "multiply", "neg"})
+
+
+def sum_factors(node: Node) -> tuple[float, float] | None:
+    """(a, b) where the node is a·u + b·v for two traced tensors of its own shape."""
+    if node.operation not in _SUMS or [term.shape for term in node.inputs] != [node.shape] * 2:
+        return None
+    return _SUMS[node.operation](node.kwargs.get("alpha", 1))
+
+
+AFFINE_READERS: dict[str, Callable[..., AffineMap]] = {
+    **dict.fromkeys([*_SUMS, *_DIVISIONS, *_PRODUCTS], _arithmetic),
+    **dict.fromkeys(["conv1d", "conv2d", "conv3d"], _convolution),
+    "linear": _linear,
+    "matmul": _matmul,
+    "mm": _matmul,
+    "addmm": _addmm,
+    "batch_norm": _batch_norm,
+}

@@ -1,0 +1,108 @@
+"""Run a model in eval mode at full precision, and leave no mark on it or on the process."""
+
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+
+@contextmanager
+def isolated(model: nn.Module) -> Iterator[None]:
+    device = device_of(model)
+    # A train() of the model's own may do anything, such as merge adapters into the weights.
+    has_own_train = any(type(module).train is not nn.Module.train for module in model.modules())
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.no_grad())
+        stack.enter_context(_kept_random_state(device))
+        stack.enter_context(_full_precision(device))
+        stack.enter_context(kept_tensors(model, parameters=has_own_train))
+        stack.enter_context(_eval_mode(model))
+        # Nothing is compiled unless the compiler is loaded, and loading it takes seconds.
+        if "torch._dynamo" in sys.modules:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        yield
+
+
+def device_of(model: nn.Module) -> torch.device:
+    tensor = next(model.parameters(), None)
+    tensor = next(model.buffers(), None) if tensor is None else tensor
+    return torch.device("cpu") if tensor is None else tensor.device
+
+
+@contextmanager
+def kept_tensors(model: nn.Module, parameters: bool) -> Iterator[None]:
+    """Undo changes to buffers and tensor attributes, and if asked to parameters and their gradients."""
+    bindings: list[tuple[Any, str, Tensor]] = []
+    for module in model.modules():
+        for holder in (vars(module), module._buffers):
+            bindings += [(holder, name, value) for name, value in holder.items() if isinstance(value, Tensor)]
+    gradients = [(parameter, parameter.grad) for parameter in model.parameters()] if parameters else []
+    kept = [*model.buffers(), *(tensor for pair in gradients for tensor in pair if tensor is not None)]
+    copies = [(tensor, tensor.detach().clone()) for tensor in kept if tensor.layout == torch.strided]
+    try:
+        yield
+    finally:
+        for holder, name, value in bindings:
+            holder[name] = value
+        for parameter, gradient in gradients:
+            parameter.grad = gradient
+        for tensor, copy in copies:
+            # Writing an unchanged tensor would invalidate a backward pass that the caller has pending.
+            if not torch.equal(tensor, copy):
+                tensor.data.copy_(copy)
+
+
+@contextmanager
+def _eval_mode(model: nn.Module) -> Iterator[None]:
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        # An exported program is fixed in the mode of its export, and refuses both calls.
+        with suppress(NotImplementedError):
+            model.eval()
+        yield
+    finally:
+        # Parents come first, and each call sets all modules below.
+        for module, training in modes:
+            if module.training != training:
+                module.train(training)
+
+
+@contextmanager
+def _kept_random_state(device: torch.device) -> Iterator[None]:
+    python_state, numpy_state, torch_state = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    backend = None if device.type == "cpu" else torch.get_device_module(device)
+    device_state = backend and backend.get_rng_state(device)
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        torch.set_rng_state(torch_state)
+        if backend is not None:
+            backend.set_rng_state(device_state, device)
+
+
+@contextmanager
+def _full_precision(device: torch.device) -> Iterator[None]:
+    """Autocast off, and no TF32 or bfloat16 inside float32 kernels."""
+    backends: Any = torch.backends
+    if device.type == "cuda":
+        kernels = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+    else:
+        kernels = [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
+    reduced = [(kernel, kernel.fp32_precision) for kernel in kernels]
+    reduced = [(kernel, precision) for kernel, precision in reduced if precision not in ("ieee", "none")]
+    try:
+        for kernel, _ in reduced:
+            kernel.fp32_precision = "ieee"
+        with torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        for kernel, precision in reduced:
+            kernel.fp32_precision = precision

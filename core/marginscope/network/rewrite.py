@@ -1,0 +1,161 @@
+"""Rewrite a trace exactly as a chain."""
+
+from collections import Counter
+from dataclasses import replace
+
+import torch
+
+from marginscope.network.affine_maps import AffineMap, sum_factors
+from marginscope.network.chain import Block, Chain, ChainLayer
+from marginscope.network.fixed_maps import FixedMap, Rearrangement, Scaling
+from marginscope.network.operators import Convolution, Diagonal, Operator
+from marginscope.network.paths import Path, side_by_side
+from marginscope.network.steps import read_steps
+from marginscope.network.trace import Node, Trace
+from marginscope.network.unavailable import UnavailableError
+
+
+def rewrite(trace: Trace, logits: Node | None, device: torch.device) -> Chain:
+    """The chain from the trace's input to `logits`. Raises UnavailableError where there is none."""
+    if trace.escapes:
+        place, operation = trace.escapes[0]
+        raise UnavailableError(
+            f"{place.opening} reads its input's values in Python (`{operation}`), "
+            "so it may branch on the data, which is outside the theorem."
+        )
+    if logits is None:
+        raise UnavailableError(
+            f"{trace.nodes[0].place.opening} computes its output where torch calls cannot be seen, "
+            "as TorchScript does. Measure the plain nn.Module."
+        )
+    rewriter = _Rewriter(trace, logits, device)
+    path = rewriter.path(trace.nodes[0], logits)
+    if not path.layers:
+        raise UnavailableError("The model has no linear or convolutional layer.")
+    inputs = torch.Size(trace.nodes[0].shape[1:]).numel()
+    return Chain(tuple(path.before), _uniquely_named(path.layers), inputs, tuple(rewriter.kernels))
+
+
+class _Rewriter:
+    def __init__(self, trace: Trace, logits: Node, device: torch.device) -> None:
+        self.trace = trace
+        self.device = device
+        self.steps = read_steps(logits, device)
+        self.kernels: list[Operator] = []
+        self.used: set[Node] = set()
+        self.dominators: dict[Node, Node] = {}
+        for node in trace.nodes[1:]:
+            self.dominators[node] = self._fork(node.inputs[0], node.inputs[-1])
+
+    def _fork(self, first: Node, second: Node) -> Node:
+        """The last tensor that every path to both passes through."""
+        while first is not second:
+            if first.index < second.index:
+                first, second = second, first
+            first = self.dominators[first]
+        return first
+
+    def path(self, start: Node, end: Node) -> Path:
+        nodes = []
+        while end is not start:
+            nodes.append(end)
+            end = self.dominators[end]
+        path = Path()
+        for node in reversed(nodes):
+            if node in self.used:
+                raise UnavailableError(
+                    f"{node.place.opening} feeds skip connections that cross, which the chain does not model."
+                )
+            self.used.add(node)
+            if node not in self.steps:
+                self._add_residual(path, node)
+            elif isinstance(step := self.steps[node], AffineMap):
+                self._add_affine(path, step)
+            elif step is not None:
+                path.add_fixed(step)
+        return path
+
+    def _add_residual(self, path: Path, node: Node) -> None:
+        fork, factors = self.dominators[node], sum_factors(node)
+        assert factors is not None
+        identity_in, identity_out = (Diagonal.identity(n.shape[1:], self.device) for n in (fork, node))
+        sides = []
+        for term, factor in zip(node.inputs, factors, strict=True):
+            sides.append(self.path(fork, term))
+            if factor != 1:
+                scaling = identity_out.with_weight(identity_out.weight * factor)
+                self._add_affine(sides[-1], AffineMap(node, scaling, None, ()))
+        for position, layer in enumerate(side_by_side(sides, identity_in, identity_out)):
+            name = layer.name or node.place.path or "sum"
+            path.layers.append(replace(layer, name=name, source=None if position else fork))
+
+    def _add_affine(self, path: Path, step: AffineMap) -> None:
+        operator, source = step.operator, step.node.inputs[0]
+        is_learned = any(id(constant) in self.trace.learned for constant in step.constants)
+        if isinstance(operator, Diagonal):
+            if self._fold(path, operator, step.bias, is_learned):
+                return
+            if step.bias is None and not is_learned:
+                if not operator.weight.eq(1).all():
+                    path.add_fixed(Scaling(step.node, operator))
+                return
+        elif isinstance(operator, Convolution) and path.trailing:
+            padding = path.trailing[-1]
+            if (padded := _with_padding(operator, padding)) is not None:
+                path.drop_fixed()
+                operator, source = padded, padding.node.inputs[0]
+        names = [self.trace.parameter_names.get(id(constant)) for constant in step.constants]
+        place = step.node.place
+        name = (place.path if place.is_leaf else None) or next(filter(None, names), None)
+        name = name or f"{place.path}.{step.node.operation}".lstrip(".")
+        is_bare = len(names) == 1 and names[0] is not None and not isinstance(operator, Diagonal)
+        block = Block(0, 0, operator, operator)
+        path.layers.append(ChainLayer(name, (block,), (step.bias,), ((),), source, is_bare))
+        self.kernels.append(operator)
+
+    def _fold(self, path: Path, scale: Diagonal, shift: torch.Tensor | None, is_learned: bool) -> bool:
+        """Fold an element-wise affine map, such as BatchNorm, into the plain layer that feeds it alone."""
+        if not path.layers or path.trailing or path.layers[-1].blocks[-1].operator is not self._last_kernel:
+            return False
+        layer = path.layers[-1]
+        operator = layer.blocks[0].operator.scaled(scale) if len(layer.blocks) == 1 else None
+        if operator is None:
+            return False
+        if (bias := layer.biases[0]) is not None:
+            bias = scale.apply(bias[None])[0]
+            shift = bias if shift is None else bias + shift
+        blocks = (Block(0, 0, operator, operator),)
+        is_bare = layer.is_bare and not is_learned
+        path.layers[-1] = replace(layer, blocks=blocks, biases=(shift,), is_bare=is_bare)
+        self.kernels[-1] = operator
+        return True
+
+    @property
+    def _last_kernel(self) -> Operator | None:
+        return self.kernels[-1] if self.kernels else None
+
+
+def _with_padding(conv: Convolution, fixed: FixedMap) -> Convolution | None:
+    """The convolution with a preceding zero padding of its spatial axes as its own."""
+    if not isinstance(fixed, Rearrangement) or fixed.node.shape[1:] != conv.in_shape:
+        return None
+    axes = len(conv.stride)
+    if not fixed.padding or min(fixed.padding) < 0 or any(fixed.padding[2 * axes :]):
+        return None
+    amounts = fixed.padding + (0,) * (2 * axes)
+    padding = tuple(
+        (before + amounts[2 * (axes - 1 - axis)], after + amounts[2 * (axes - 1 - axis) + 1])
+        for axis, (before, after) in enumerate(conv.padding)
+    )
+    return replace(conv, in_shape=fixed.in_shape, padding=padding)
+
+
+def _uniquely_named(layers: list[ChainLayer]) -> tuple[ChainLayer, ...]:
+    uses: Counter[str] = Counter()
+    named = []
+    for layer in layers:
+        uses[layer.name] += 1
+        named.append(
+            layer if uses[layer.name] == 1 else replace(layer, name=f"{layer.name} #{uses[layer.name]}")
+        )
+    return tuple(named)

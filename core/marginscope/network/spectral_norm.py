@@ -1,0 +1,149 @@
+"""The spectral norm of a chain layer, by the cheapest way that is right."""
+
+from dataclasses import dataclass, replace
+from math import hypot
+
+import torch
+from torch import Tensor
+
+from marginscope.network.chain import Block, ChainLayer
+from marginscope.network.lanczos import TOLERANCE, largest_eigenvalue
+from marginscope.network.operators import Convolution, Dense, Diagonal, Operator
+
+# Up to this order, all eigenvalues of the Gram matrix cost less than the Lanczos steps for one.
+_LARGEST_GRAM = 512
+
+
+@dataclass(frozen=True)
+class Norm:
+    value: float
+    # Relative, and 0 where nothing was iterated.
+    tolerance: float = 0.0
+
+
+def matrix_norm(matrix: Tensor) -> Norm:
+    scale = float(matrix.abs().max())
+    if scale == 0:
+        return Norm(0.0)
+    matrix = (matrix if len(matrix) <= matrix.shape[1] else matrix.T) / scale
+    if len(matrix) <= _LARGEST_GRAM:
+        return Norm(scale * float(torch.linalg.eigvalsh(matrix @ matrix.T)[-1]) ** 0.5)
+    value = largest_eigenvalue(lambda v: matrix @ (v @ matrix), len(matrix), matrix.device)
+    return Norm(scale * value**0.5, TOLERANCE)
+
+
+def linear_norm(layer: ChainLayer) -> Norm:
+    """‖A‖, without the bias."""
+    return _largest([_linear_norm(part) for part in _independent_parts(layer)])
+
+
+def affine_norm(layer: ChainLayer, linear: Norm, carries_one: bool) -> Norm:
+    """The norm of [[A, b], [0, 1]], or of [A, b] where the 1 is not carried on. `linear` is ‖A‖."""
+    if not _has_bias(layer):
+        return _largest([linear, Norm(float(carries_one))])
+    parts = _independent_parts(layer)
+    biased = [part for part in parts if _has_bias(part)]
+    if len(biased) > 1:
+        parts = biased = [layer]
+    norms = [_linear_norm(part) for part in parts if not _has_bias(part)]
+    # A is a block of the affine matrix, so an estimate below its norm can only be improved by it.
+    return _largest([_affine_norm(biased[0], carries_one), *norms, linear])
+
+
+def _has_bias(layer: ChainLayer) -> bool:
+    return any(bias is not None and bool(bias.any()) for bias in layer.biases)
+
+
+def _largest(norms: list[Norm]) -> Norm:
+    return Norm(max(norm.value for norm in norms), max(norm.tolerance for norm in norms))
+
+
+def _independent_parts(layer: ChainLayer) -> list[ChainLayer]:
+    """The blocks of a block-diagonal matrix, each as a layer. Its norm is the largest of theirs."""
+    if not len(layer.blocks) == len(layer.in_sizes) == len(layer.out_sizes):
+        return [layer]
+    if len({block.row for block in layer.blocks}) < len(layer.blocks):
+        return [layer]
+    return [_alone(block, layer.biases[block.row]) for block in layer.blocks]
+
+
+def _alone(block: Block, bias: Tensor | None = None) -> ChainLayer:
+    return ChainLayer("", (replace(block, row=0, column=0),), (bias,), ((),))
+
+
+def _linear_norm(layer: ChainLayer) -> Norm:
+    if len(layer.blocks) == 1:
+        operator = layer.blocks[0].operator
+        if isinstance(operator, Diagonal):
+            return Norm(float(operator.weight.abs().max()))
+        if (matrix := _pointwise_matrix(operator)) is not None:
+            return matrix_norm(matrix)
+    elif len(layer.blocks) == 2:
+        # [cI; W] and [cI, W] have the norm √(c² + ‖W‖²).
+        for one, other in (layer.blocks, layer.blocks[::-1]):
+            if isinstance(one.operator, Diagonal) and one.operator.weight.numel() == 1:
+                norm = _linear_norm(_alone(other))
+                return Norm(hypot(float(one.operator.weight), norm.value), norm.tolerance)
+    return _iterated_norm(layer, None, False)
+
+
+def _pointwise_matrix(operator: Operator) -> Tensor | None:
+    """The matrix that the operator applies at each position, if it mixes no positions."""
+    if isinstance(operator, Dense):
+        return operator.weight
+    if isinstance(operator, Convolution) and operator.groups == 1:
+        is_unpadded = not any(any(pads) for pads in operator.padding)
+        if is_unpadded and operator.weight.shape[2:].numel() == 1:
+            return operator.weight.flatten(1)
+    return None
+
+
+def _affine_norm(layer: ChainLayer, carries_one: bool) -> Norm:
+    bias, operator = layer.bias(), layer.blocks[0].operator
+    matrix = _pointwise_matrix(operator) if len(layer.blocks) == 1 else None
+    if matrix is not None:
+        columns = (
+            bias.reshape(-1, len(matrix)).T if isinstance(operator, Dense) else bias.view(len(matrix), -1)
+        )
+        if columns.eq(columns[:, :1]).all():
+            # A bias that is equal at T positions meets only their mean, with √T times its weight.
+            matrix = torch.cat([matrix, columns[:, :1] * columns.shape[1] ** 0.5], dim=1)
+            if carries_one:
+                matrix = torch.cat([matrix, torch.zeros_like(matrix[:1])])
+                matrix[-1, -1] = 1
+            return matrix_norm(matrix)
+    return _iterated_norm(layer, bias, carries_one)
+
+
+def _iterated_norm(layer: ChainLayer, bias: Tensor | None, carries_one: bool) -> Norm:
+    """Lanczos on AᵀA or AAᵀ, whichever is smaller.
+
+    Products with A are in float32, where convolutions are several times faster and the error is 1e-7.
+    The entries are divided by the largest first, so that nothing overflows.
+    """
+    entries = [block.operator.weight for block in layer.blocks] + ([] if bias is None else [bias])
+    scale = max(float(carries_one), *(float(entry.abs().max()) for entry in entries))
+    if scale == 0:
+        return Norm(0.0)
+    operators = [b.operator.with_weight((b.operator.weight / scale).float()) for b in layer.blocks]
+    inputs, outputs = sum(layer.in_sizes), sum(layer.out_sizes)
+    column = None if bias is None else bias / scale
+    one = carries_one / scale
+
+    def forward(x: Tensor) -> Tensor:
+        y = layer.multiply(x[None, :inputs].float(), operators)[0].double()
+        return y if column is None else torch.cat([y.addcmul_(column, x[-1]), one * x[-1:]])
+
+    def backward(y: Tensor) -> Tensor:
+        x = y.new_zeros(1, inputs, dtype=torch.float32)
+        columns, rows = (
+            x.split(layer.in_sizes, dim=1),
+            y[None, :outputs].float().split(layer.out_sizes, dim=1),
+        )
+        for block, operator in zip(layer.blocks, operators, strict=True):
+            columns[block.column].add_(operator.adjoint(rows[block.row]))
+        return x[0].double() if column is None else torch.cat([x[0], column @ y[:-1] + one * y[-1:]])
+
+    size = min(inputs, outputs) + (bias is not None)
+    first, second = (forward, backward) if inputs <= outputs else (backward, forward)
+    return Norm(scale * largest_eigenvalue(lambda v: second(first(v)), size, layer.device) ** 0.5, TOLERANCE)

@@ -1,0 +1,174 @@
+"""Record the torch calls of one forward pass that depend on the input.
+
+Running the model, as opposed to tracing it symbolically, follows any Python control flow, gives real
+shapes, and sees parametrized weights as the tensors that they evaluate to.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+# Calls that give no tensor, and tell the model nothing about the values in one.
+_METADATA = frozenset(
+    {"get", "size", "sym_size", "dim", "ndimension", "numel", "nelement", "len", "stride", "type", "hash"}
+    | {"is_contiguous", "is_floating_point", "is_complex", "element_size", "get_device", "result_type"}
+    | {"format", "repr", "str", "register_hook", "retain_grad", "assert_tensor_metadata"}
+)
+# Calls that read only the shape and type of their first tensor, or of their second.
+_LIKE_FIRST = frozenset({"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"})
+_LIKE_SECOND = frozenset({"to", "type_as", "view_as", "reshape_as", "expand_as"})
+
+
+@dataclass(frozen=True)
+class Place:
+    """The innermost module that was running."""
+
+    path: str
+    kind: str
+    is_leaf: bool
+
+    def __str__(self) -> str:
+        return f"`{self.path}` ({self.kind})" if self.path else f"the model ({self.kind})"
+
+    @property
+    def opening(self) -> str:
+        """As the start of a sentence."""
+        return f"Module {self}" if self.path else f"The model ({self.kind})"
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    """A tensor that depends on the input, and the call that gave it. Nodes stand for tensors in `args`."""
+
+    index: int
+    operation: str
+    place: Place
+    shape: tuple[int, ...]
+    function: Callable[..., Any] | None = None
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    inputs: tuple["Node", ...] = ()
+    # Which of the call's results this is.
+    position: int = 0
+
+    def replay(self, x: Tensor) -> Tensor:
+        """Repeat a call of one input on another tensor."""
+        assert self.function is not None
+        x = x.clone()
+        args = [x if isinstance(value, Node) else value for value in self.args]
+        kwargs = {key: x if isinstance(value, Node) else value for key, value in self.kwargs.items()}
+        return list(tensors_in(self.function(*args, **kwargs)))[self.position]
+
+
+@dataclass
+class Trace:
+    nodes: list[Node]
+    # None where the output was computed out of sight, as in TorchScript.
+    output: Node | None
+    result: Tensor
+    # Calls that hand values to Python, which may then branch on them.
+    escapes: list[tuple[Place, str]]
+    parameter_names: dict[int, str]
+    # Parameters and what was computed from them, by id. Holding them keeps their ids unique.
+    learned: dict[int, Tensor]
+
+
+def operation_name(function: Callable[..., Any]) -> str:
+    """One name for `F.relu`, `torch.relu_`, `Tensor.relu` and `aten.relu.default`."""
+    return getattr(function, "__name__", "").split(".")[0].strip("_")
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from tensors_in(item)
+
+
+class _Recorder(TorchFunctionMode):
+    def __init__(
+        self, root: Place, learned: dict[int, Tensor], visit: Callable[[Node, Tensor], None] | None
+    ) -> None:
+        super().__init__()
+        self.places = [root]
+        self.learned = learned
+        self.visit = visit
+        self.nodes: list[Node] = []
+        self.seen: dict[int, tuple[Node, Tensor]] = {}
+        self.escapes: list[tuple[Place, str]] = []
+
+    def add(self, tensor: Tensor, operation: str, **call: Any) -> None:
+        node = Node(len(self.nodes), operation, self.places[-1], tuple(tensor.shape), **call)
+        self.nodes.append(node)
+        self.seen[id(tensor)] = (node, tensor)
+        if self.visit is not None:
+            self.visit(node, tensor)
+
+    def enter(self, place: Place, *_: Any) -> None:
+        self.places.append(place)
+
+    def leave(self, *_: Any) -> None:
+        self.places.pop()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        result = func(*args, **kwargs)
+        operation = operation_name(func)
+        if operation in _LIKE_FIRST:
+            return result
+        read = args[:1] if operation in _LIKE_SECOND else [*args, *kwargs.values()]
+        tensors = list(tensors_in(read))
+        inputs = tuple(self.seen[id(tensor)][0] for tensor in tensors if id(tensor) in self.seen)
+        results = list(tensors_in(result))
+        if not inputs:
+            if any(id(tensor) in self.learned for tensor in tensors):
+                self.learned.update({id(tensor): tensor for tensor in results})
+        elif results:
+            node_args = tuple(map(self._stand_in, args))
+            node_kwargs = {key: self._stand_in(value) for key, value in kwargs.items()}
+            call = {"function": func, "args": node_args, "kwargs": node_kwargs, "inputs": inputs}
+            for position, tensor in enumerate(results):
+                self.add(tensor, operation, position=position, **call)
+        elif operation not in _METADATA:
+            self.escapes.append((self.places[-1], operation))
+        return result
+
+    def _stand_in(self, value: Any) -> Any:
+        return self.seen[id(value)][0] if isinstance(value, Tensor) and id(value) in self.seen else value
+
+
+def record(
+    module: nn.Module,
+    parameters: dict[str, Tensor],
+    forward: Callable[[Tensor], Tensor],
+    x: Tensor,
+    visit: Callable[[Node, Tensor], None] | None = None,
+) -> Trace:
+    """Trace `forward`, which runs `module`. `visit` sees each tensor as it is made, and may overwrite it."""
+    learned = {id(tensor): tensor for tensor in parameters.values()}
+    recorder = _Recorder(_place("", module), learned, visit)
+    x = x.clone()
+    recorder.add(x, "input")
+    with ExitStack() as hooks:
+        for path, child in module.named_modules():
+            if path and not isinstance(child, torch.jit.ScriptModule):
+                enter = partial(recorder.enter, _place(path, child))
+                hooks.enter_context(child.register_forward_pre_hook(enter, prepend=True))
+                hooks.enter_context(child.register_forward_hook(recorder.leave, always_call=True))
+        with recorder:
+            result = forward(x)
+    output = recorder.seen[id(result)][0] if id(result) in recorder.seen else None
+    names = {id(tensor): name for name, tensor in parameters.items()}
+    return Trace(recorder.nodes, output, result, recorder.escapes, names, learned)
+
+
+def _place(path: str, module: nn.Module) -> Place:
+    is_leaf = all(name == "parametrizations" for name, _ in module.named_children())
+    return Place(path, type(module).__name__, is_leaf)

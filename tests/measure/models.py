@@ -1,0 +1,57 @@
+"""Small models and data that several tests share."""
+
+import torch
+from torch import nn
+
+
+class Residual(nn.Module):
+    def __init__(self, branch, shortcut=()):
+        super().__init__()
+        self.branch = nn.Sequential(*branch)
+        self.shortcut = nn.Sequential(*shortcut)
+
+    def forward(self, x):
+        return self.shortcut(x) + self.branch(x)
+
+
+class Custom(nn.Module):
+    """A module from a function `forward(self, x)` and its parts."""
+
+    def __init__(self, forward, **parts):
+        super().__init__()
+        self.function = forward
+        for name, part in parts.items():
+            setattr(self, name, part)
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+def mlp(*sizes, bias=False, activation=nn.ReLU):
+    layers = []
+    for inputs, outputs in zip(sizes, sizes[1:], strict=False):
+        layers += [nn.Linear(inputs, outputs, bias=bias), activation()]
+    return nn.Sequential(*layers[:-1])
+
+
+def examples(*shape, count=12, classes=3, seed=1):
+    generator = torch.Generator().manual_seed(seed)
+    return torch.randn(count, *shape, generator=generator), torch.arange(count) % classes
+
+
+def trained_batch_norms(model):
+    """BatchNorm starts as nearly the identity, which would hide a wrong fold."""
+    with torch.no_grad():
+        for module in model.modules():
+            if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                module.running_mean.normal_()
+                module.running_var.uniform_(0.5, 2)
+                if module.affine:
+                    module.weight.normal_()
+                    module.bias.normal_()
+    return model.eval()
+
+
+def log10s(report):
+    """The measures that are available and not zero."""
+    return {name: measure.log10 for name, measure in report.measures.items() if measure.log10 is not None}
