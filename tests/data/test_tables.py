@@ -5,8 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from marginscope.data.files.member import Member
 from marginscope.data.files.numbers import readings
+from marginscope.data.files.table import read_table
 from marginscope.data.limits import Limits
+from marginscope.data.options import TableOptions
 from marginscope.errors import TooLargeError
 from tests.data.samples import ANIMALS, HEADER, ROWS, csv_text, read, refusal, workbook
 
@@ -136,6 +139,7 @@ def test_a_table_of_words_alone():
         ("Title\n\n" + with_cell(2, 1, "NA"), "row 4, column 1 (länge): 'NA' is a missing value", "missing"),
         (with_cell(9, 4, ""), "row 9, column 4 (species): the empty cell", "missing"),
         (with_cell(4, 2, "12o"), "row 4, column 2 (income): '12o' is not a number", None),
+        (with_cell(4, 2, "1e300"), "row 4, column 2 (income): '1e300' is beyond the range", None),
         (with_cell(4, 2, "inf"), "row 4, column 2 (income): 'inf' is not a finite number", None),
         (
             with_cell(4, 1, '"1,5"'),
@@ -259,3 +263,11 @@ def test_a_table_beyond_the_limit_is_refused(content):
 )
 def test_numbers_are_read_with_either_decimal_mark(text, expected):
     assert readings(text) == expected
+
+
+@pytest.mark.parametrize(
+    "text", ["margin\n0,5\n-1,25\n3\n", "Run 1\nmargin\n0.5\n-1.25\n3\n", "0.5\n-1.25\n3"]
+)
+def test_a_single_column_of_numbers(text):
+    found = read_table(Member.whole("m.csv", io.BytesIO(text.encode())), TableOptions(), Limits())
+    assert [found.numbers(column).tolist() for column in found.columns] == [[0.5, -1.25, 3]]

@@ -133,13 +133,15 @@ class Unpacker:
                 return None
             self._count(file, len(entries))
             self._check_size(file, self._bytes + sum(entry.file_size for entry in entries))
-            found = []
+            found: list[Member] = []
             for entry in entries:
                 name = _name_in(file, _zip_name(entry))
                 if entry.filename.endswith(("/", "\\")) or is_clutter(name):
                     continue
                 if entry.flag_bits & 1:
                     raise InputError(f"{file.name} is protected by a password. Pack it without one.")
+                if entry.header_offset < 0:
+                    raise zipfile.BadZipFile("its directory is wrong")
                 with archive.open(entry) as stream:
                     chunks = self._chunks(file, stream, lambda: len(found) / len(entries))
                     found.append(spool(name, chunks, self._scratch))

@@ -44,8 +44,7 @@ def read_cells(file: Member, options: TableOptions, limits: Limits) -> Cells:
     if hint := re.match(r"sep=([\t;|, ])(?=[\r\n])", text):
         text, delimiter = text[hint.end() :], hint[1]
     else:
-        delimiter = max(DELIMITERS, key=lambda candidate: _regularity(text, candidate))
-        delimiter = delimiter if _regularity(text, delimiter) else "\t"
+        delimiter = _delimiter(text)
     rows = _collect(_parse(file.name, text, delimiter), file.name, limits)
     return Cells(rows, delimiter, f"text separated by {DELIMITERS[delimiter]}")
 
@@ -70,6 +69,15 @@ def _decode(file: Member, encoding: str | None) -> str:
 def _lines(text: str, delimiter: str) -> Iterator[str]:
     lines = (line[0] for line in re.finditer(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text))
     return (line.strip() for line in lines) if delimiter == " " else lines
+
+
+def _delimiter(text: str) -> str:
+    """A single column counts as separated by tabs."""
+    first, *rest = [line.strip() for line in itertools.islice(_lines(text, "\t"), _SAMPLE_ROWS)] or [""]
+    if first.isidentifier() and all(re.fullmatch(r"(-?\d+(,\d+)?([eE][-+]?\d+)?)?", line) for line in rest):
+        return "\t"  # one heading over numbers with decimal commas
+    best = max(DELIMITERS, key=lambda candidate: _regularity(text, candidate))
+    return best if _regularity(text, best) else "\t"
 
 
 def _regularity(text: str, delimiter: str) -> float:

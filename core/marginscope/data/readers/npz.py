@@ -35,8 +35,8 @@ def read_npz(files: list[Member], reading: Reading) -> Dataset:
                     )
 
     unlabelled = [role for role in ("test", "validation") if set(found.get(role, ())) == {"inputs"}]
-    for role in unlabelled:
-        reading.note(f"Left out the {role} inputs, which have no labels.")
+    for split in unlabelled:
+        reading.note(f"Left out the {split} inputs, which have no labels.")
     pairs = {role: pair for role, pair in found.items() if role not in unlabelled}
     if not pairs or any(len(pair) < 2 for pair in pairs.values()):
         keys = ", ".join(key for _, arrays in opened for key in list(arrays)[:20]) or "nothing"

@@ -17,6 +17,8 @@ Role = Literal["train", "test", "validation"]
 T = TypeVar("T")
 
 MAX_CLASSES = 10_000
+# Models compute in float32. A larger input is a fill value or a slip, and would overflow the scaling.
+LARGEST_INPUT = float(np.finfo(np.float32).max)
 
 ROLES: dict[str, Role] = {
     **dict.fromkeys(("train", "training", "trn"), "train"),

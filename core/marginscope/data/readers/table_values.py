@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 
 from marginscope.data.files.table import Column, Table, listing
-from marginscope.data.readers.reading import Reading
+from marginscope.data.readers.reading import LARGEST_INPUT, Reading
 from marginscope.errors import InputError
 
 MAX_CATEGORIES = 100
@@ -51,8 +51,11 @@ def read_input(sources: list[Source], categorical: bool, reading: Reading) -> tu
     if first.is_numeric and not categorical:
         parts = []
         for table, column in sources:
-            parts.append(table.numbers(column, _REMEDY))
-            _refuse_missing(table, column, np.isnan(parts[-1]), ("drop", "mean"), reading)
+            values = table.numbers(column, _REMEDY)
+            if (too_large := np.abs(values) > LARGEST_INPUT).any():
+                raise table.error(column, too_large, "is beyond the range of float32.")
+            _refuse_missing(table, column, np.isnan(values), ("drop", "mean"), reading)
+            parts.append(values)
         return [first.name], np.concatenate(parts)[:, None]
 
     for table, column in sources:

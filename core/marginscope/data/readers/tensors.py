@@ -3,7 +3,7 @@
 import numpy as np
 
 from marginscope.data.dataset import Dataset, LabelledInputs
-from marginscope.data.readers.reading import Reading, Role, assemble, choose_splits
+from marginscope.data.readers.reading import LARGEST_INPUT, Reading, Role, assemble, choose_splits
 from marginscope.errors import InputError
 
 Placed = tuple[str, np.ndarray]  # an array, and where it lies, for messages
@@ -32,9 +32,11 @@ def _inputs(place: str, x: np.ndarray, reading: Reading) -> np.ndarray:
         raise InputError(f"{place} holds values of type {x.dtype}, but inputs must be real numbers.")
     if x.size == 0 or not 1 <= x.ndim <= 4:
         raise InputError(f"{place} has the shape {x.shape}. Inputs are N×d, N×H×W, N×H×W×C or N×C×H×W.")
-    if x.dtype.kind == "f" and not np.isfinite(x).all():
-        index = np.unravel_index(np.argmin(np.isfinite(x)), x.shape)
-        raise InputError(f"{place} holds {x[index]} at index {[int(at) for at in index]}.")
+    if x.dtype.kind == "f" and not max(-float(x.min()), float(x.max())) <= LARGEST_INPUT:
+        index = np.unravel_index(np.argmax(np.abs(x)), x.shape)
+        raise InputError(
+            f"{place} holds {x[index]} at index {[int(at) for at in index]}. Inputs must be finite in float32."
+        )
     if x.ndim <= 2:
         reading.limits.check("max_dataset_bytes", x.size * 8, f"{place}, as a table of 8-byte numbers,")
         return x.reshape(len(x), -1)
@@ -54,8 +56,6 @@ def _pixels(parts: list[np.ndarray], reading: Reading) -> tuple[list[np.ndarray]
     elif all(x.dtype.kind != "f" or np.array_equal(x, x.astype(np.uint8)) for x in parts):
         parts = [x.astype(np.uint8, copy=False) for x in parts]
     if any(x.dtype != np.uint8 for x in parts):
-        if max(-low, high) > float(np.finfo(np.float32).max):
-            raise InputError(f"The images hold values from {low:g} to {high:g}, beyond the range of float32.")
         parts = [x.astype(np.float32, copy=False) for x in parts]
     if (black, white) != (0, 255):
         reading.note(f"Took {black:g} as black and {white:g} as white.")
