@@ -98,7 +98,9 @@ trackers = Table(
     Column("id", String(36), primary_key=True),
     Column("run_id", String(36), ForeignKey("runs.id", ondelete="SET NULL"), index=True),
     Column("started_at", UtcTime, nullable=False),
+    # The weights that it began with, and those that it took for the run's initial ones.
     Column("init_digest", Text),
+    Column("assumed_init", Text),
     Column("heartbeat", BigInteger, nullable=False, default=0),
     # Where its part of each series begins: by the scalar's name, and "" for the snapshots.
     Column("first_epochs", Json, nullable=False),

@@ -232,6 +232,7 @@ def upgrade() -> None:
         sa.Column("run_id", sa.String(length=36), nullable=True),
         sa.Column("started_at", sa.DateTime(), nullable=False),
         sa.Column("init_digest", sa.Text(), nullable=True),
+        sa.Column("assumed_init", sa.Text(), nullable=True),
         sa.Column("heartbeat", sa.BigInteger(), nullable=False),
         sa.Column("first_epochs", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("last_epoch", sa.Double(), nullable=True),
