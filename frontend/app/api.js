@@ -82,23 +82,26 @@ export async function request(method, url, { body, headers, signal } = {}) {
 }
 
 /** @param {string} method */
-const caller = (method) => (/** @type {string} */ path, /** @type {Options} */ options = {}) =>
-  request(method, apiUrl(path, options.query), options);
+const caller =
+  (method) =>
+  (/** @type {string} */ path, /** @type {Options} */ options = {}) =>
+    request(method, apiUrl(path, options.query), options);
 
 export const api = { get: caller("GET"), post: caller("POST"), patch: caller("PATCH"), delete: caller("DELETE") };
 
 /**
- * Sends a file or a form and reports progress, which `fetch` cannot.
- * @param {string} method
+ * Posts a file or a form and reports progress, which `fetch` cannot.
  * @param {string} url
  * @param {FormData | Blob} body
- * @param {(share: number) => void} onProgress
+ * @param {{onProgress: (share: number) => void, signal: AbortSignal}} options
  * @returns {Promise<any>}
  */
-export function upload(method, url, body, onProgress) {
+export function upload(url, body, { onProgress, signal }) {
   return new Promise((resolve, reject) => {
     const transfer = new XMLHttpRequest();
-    transfer.open(method, url);
+    transfer.open("POST", url);
+    signal.addEventListener("abort", () => transfer.abort());
+    transfer.onabort = () => reject(new Error("The upload was cancelled."));
     transfer.upload.onprogress = (event) => onProgress(event.loaded / event.total);
     transfer.onerror = () => reject(noAnswer());
     transfer.onload = () => {

@@ -2,7 +2,16 @@
 
 // Petroff's ten-colour cycle ("Accessible Color Sequences for Data Visualization", 2021).
 export const PALETTE = [
-  "#3f90da", "#ffa90e", "#bd1f01", "#94a4a2", "#832db6", "#a96b59", "#e76300", "#b9ac70", "#717581", "#92dadd",
+  "#3f90da",
+  "#ffa90e",
+  "#bd1f01",
+  "#94a4a2",
+  "#832db6",
+  "#a96b59",
+  "#e76300",
+  "#b9ac70",
+  "#717581",
+  "#92dadd",
 ];
 
 // Viridis without its ends, which vanish on a dark and on a light page.

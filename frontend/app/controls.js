@@ -170,3 +170,28 @@ export function badge(text, kind = "neutral", title = null) {
 export function swatch(color) {
   return el("span", { class: "swatch", style: { "--swatch": color } });
 }
+
+/**
+ * A search box that reports once typing pauses.
+ * @param {string} label
+ * @param {(text: string) => void} onsearch
+ */
+export function searchBox(label, onsearch) {
+  let timer = 0;
+  const oninput = () => {
+    clearTimeout(timer);
+    timer = window.setTimeout(() => input.isConnected && onsearch(input.value.trim()), 200);
+  };
+  const input = el("input", { type: "search", placeholder: label, "aria-label": label, maxlength: 200, oninput });
+  return input;
+}
+
+/**
+ * A link that looks like a button.
+ * @param {string} label
+ * @param {string} href
+ * @param {string} [classes]
+ */
+export function linkButton(label, href, classes = "") {
+  return el("a", { class: `button ${classes}`, href, "data-key": label }, label);
+}

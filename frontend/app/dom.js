@@ -84,3 +84,34 @@ export function download(name, content) {
   el("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
+
+/**
+ * An element that the HTML file holds.
+ * @param {string} id
+ */
+export function byId(id) {
+  return /** @type {HTMLElement} */ (document.getElementById(id));
+}
+
+/**
+ * Keeps one element per item in `parent`, in order. An item keeps its element from poll to poll, so that a click
+ * or the keyboard's focus is not lost to a redraw.
+ * @template Item
+ * @param {Element} parent
+ * @param {(item: Item) => string} keyOf
+ * @param {(item: Item) => {element: Element, update: (item: Item) => void}} create
+ * @returns {(items: readonly Item[]) => void}
+ */
+export function keyedList(parent, keyOf, create) {
+  /** @type {Map<string, ReturnType<typeof create>>} */
+  let entries = new Map();
+  return (items) => {
+    const next = new Map(items.map((item) => [keyOf(item), entries.get(keyOf(item)) ?? create(item)]));
+    for (const [key, { element }] of entries) if (!next.has(key)) element.remove();
+    entries = next;
+    for (const item of items) next.get(keyOf(item))?.update(item);
+    [...next.values()].forEach(({ element }, place) => {
+      if (parent.children[place] !== element) parent.insertBefore(element, parent.children[place] ?? null);
+    });
+  };
+}

@@ -1,0 +1,212 @@
+/** Uploads files as a data set and follows their import. The files stay chosen, so a retry is one click. */
+
+import { api, ApiError, apiUrl, upload } from "../../app/api.js";
+import { button, notice } from "../../app/controls.js";
+import { attempt, toast } from "../../app/dialogs.js";
+import { el, fill, keyedList } from "../../app/dom.js";
+import { formatBytes, plural } from "../../app/format.js";
+import { pollNow } from "../../app/polling.js";
+import { clearErrors, schemaField } from "../../forms/field.js";
+import { showProblems } from "../../forms/problems.js";
+import { plain } from "../../forms/schema.js";
+
+/** @typedef {import("../../app/view.js").Schemas["DatasetImportOut"]} Import */
+
+const FIRST_ROW = ["name", "replace"];
+const FORMATS =
+  "A CSV, TSV or xlsx table, an NPZ file, IDX files, CIFAR binary batches, or class folders of images, also as a zip or tar archive.";
+
+/** @param {File[]} files */
+function suggestedName([file]) {
+  const stem = (file.webkitRelativePath.split("/")[0] || file.name).replace(/(\.tar)?\.\w+$/, "");
+  return stem
+    .replace(/[^A-Za-z0-9._-]+/g, "-")
+    .replace(/^[._-]+|-+$/g, "")
+    .slice(0, 64);
+}
+
+/** @param {(files: File[]) => void} onchoose */
+function filePicker(onchoose) {
+  const summary = el("p", { role: "status" }, "Drop files here, or");
+  const choose = (/** @type {FileList | null | undefined} */ list) => {
+    const files = [...(list ?? [])];
+    if (files.length === 0) return;
+    const size = formatBytes(files.reduce((sum, file) => sum + file.size, 0));
+    summary.textContent = `${files.length === 1 ? files[0].name : plural(files.length, "file")}, ${size}`;
+    onchoose(files);
+  };
+  const chooser = (/** @type {string} */ label, /** @type {object} */ attributes) => {
+    const onchange = () => {
+      choose(input.files);
+      // Otherwise the same file, chosen again after mending it, would raise no event.
+      input.value = "";
+    };
+    const input = el("input", { type: "file", hidden: true, onchange, ...attributes });
+    return [input, button(label, () => input.click())];
+  };
+  const ondrop = (/** @type {DragEvent} */ event) => {
+    event.preventDefault();
+    const hasFolder = [...(event.dataTransfer?.items ?? [])].some((item) => item.webkitGetAsEntry()?.isDirectory);
+    if (hasFolder) toast("To add a folder, use “Choose a folder”.");
+    else choose(event.dataTransfer?.files);
+  };
+  const buttons = el(
+    "div",
+    { class: "row" },
+    chooser("Choose files", { multiple: true }),
+    chooser("Choose a folder", { webkitdirectory: true }),
+  );
+  return el(
+    "div",
+    { class: "drop-zone", ondragover: (/** @type {Event} */ event) => event.preventDefault(), ondrop },
+    summary,
+    buttons,
+  );
+}
+
+/**
+ * @param {string} name
+ * @param {() => unknown} cancel
+ */
+function progressCard(name, cancel) {
+  const [activity, bar] = [
+    el("span", { class: "muted truncate" }),
+    el("progress", { "aria-label": `Progress of ${name}` }),
+  ];
+  const head = el(
+    "div",
+    { class: "row" },
+    el("strong", null, name),
+    activity,
+    el("span", { class: "spacer" }),
+    button("Cancel", cancel, { class: "small" }),
+  );
+  const update = (/** @type {Pick<Import, "activity" | "progress">} */ state) => {
+    activity.textContent = state.activity + (state.progress === null ? "…" : `, ${Math.floor(100 * state.progress)}%`);
+    bar.value = state.progress ?? 0;
+  };
+  return { element: el("div", { class: "card stack" }, head, bar), update };
+}
+
+/**
+ * @param {import("../../forms/schema.js").OpenApi} openApi
+ * @param {number} maxBytes
+ * @param {(name: string) => void} onadded
+ */
+export function uploadForm(openApi, maxBytes, onadded) {
+  const parameters = (openApi.paths["/api/v1/datasets"].post.parameters ?? []).filter(
+    ({ name }) => name !== "filename",
+  );
+  const caption = (/** @type {string} */ name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
+  const fields = new Map(
+    parameters.map(({ name, schema }) => [name, schemaField({ ...plain(openApi, schema), title: caption(name) })]),
+  );
+  const elements = (/** @type {string[]} */ names) =>
+    el(
+      "div",
+      { class: "fields" },
+      names.map((name) => fields.get(name)?.element),
+    );
+  const [sending, importing, summary] = [1, 2, 3].map(() => el("div", { class: "contents" }));
+  const showImports = keyedList(
+    importing,
+    (/** @type {Import} */ one) => one.id,
+    ({ id, name }) => progressCard(name, () => attempt(() => api.post(`dataset-imports/${id}/cancel`))),
+  );
+  const submit = el("button", { class: "button primary" }, "Upload");
+  /** @type {File[]} */
+  let files = [];
+  let suggested = "";
+  /** @type {Import | undefined} This form's own import. */
+  let started;
+  /** @type {Set<string>} Imports that were seen running, also from before a reload. */
+  const watched = new Set();
+
+  const picker = filePicker((chosen) => {
+    files = chosen;
+    const name = fields.get("name")?.input;
+    if (name?.value === suggested) name.value = suggested = suggestedName(files);
+  });
+
+  async function send() {
+    const size = files.reduce((sum, file) => sum + file.size, 0);
+    if (files.length === 0) throw new Error("Choose the files to upload first.");
+    if (size > maxBytes)
+      throw new Error(`That is ${formatBytes(size)}, and this server takes at most ${formatBytes(maxBytes)}.`);
+    const query = Object.fromEntries([...fields].map(([name, field]) => [name, /** @type {any} */ (field.read())]));
+    const body = new FormData();
+    for (const file of files) body.append("files", file, file.webkitRelativePath || file.name);
+    const stop = new AbortController();
+    const card = progressCard(query.name ?? "", () => stop.abort());
+    fill(sending, card.element);
+    const onProgress = (/** @type {number} */ progress) => card.update({ activity: "Uploading", progress });
+    return upload(apiUrl("datasets", query), body, { onProgress, signal: stop.signal }).finally(() => fill(sending));
+  }
+
+  const onsubmit = async (/** @type {Event} */ event) => {
+    event.preventDefault();
+    clearErrors(element);
+    fill(summary);
+    submit.disabled = true;
+    try {
+      started = await send();
+      if (started) watched.add(started.id);
+      pollNow();
+    } catch (error) {
+      const taken = error instanceof ApiError && error.status === 409;
+      showProblems(
+        taken ? new ApiError(422, "", [{ loc: ["query", "name"], msg: error.message }]) : error,
+        fields,
+        summary,
+      );
+      submit.disabled = false;
+    }
+  };
+
+  /** @param {Import} ended */
+  function report({ id, name, status, error, error_option }) {
+    const isOwn = id === started?.id;
+    if (isOwn) [started, submit.disabled] = [undefined, false];
+    if (status === "finished") {
+      toast(`Added “${name}”.`);
+      if (isOwn) onadded(name);
+    } else if (status === "failed" && isOwn && !element.hidden) {
+      if (error_option && fields.has(error_option))
+        showProblems(new ApiError(422, "", [{ loc: ["query", error_option], msg: error ?? "" }]), fields, summary);
+      else fill(summary, notice("error", error));
+    } else if (status === "failed") toast(`“${name}” was not added. ${error}`, "error");
+  }
+
+  const options = [...fields.keys()].filter((name) => !FIRST_ROW.includes(name));
+  const element = el(
+    "form",
+    { class: "card stack", novalidate: true, onsubmit, "aria-label": "Add a data set" },
+    el("h2", null, "Add a data set"),
+    el("p", { class: "muted" }, FORMATS),
+    picker,
+    elements(FIRST_ROW),
+    el("details", { class: "more" }, el("summary", null, "More options"), elements(options)),
+    summary,
+    el("div", { class: "row end" }, submit),
+  );
+
+  /** @type {Import | undefined} */
+  let missedOnce;
+  return {
+    element,
+    progress: el("div", { class: "contents" }, sending, importing),
+    /** @param {Import[]} imports the server's latest */
+    follow(imports) {
+      showImports(imports.filter(({ status }) => status === "running"));
+      for (const one of imports) {
+        if (one.status === "running") watched.add(one.id);
+        else if (watched.delete(one.id)) report(one);
+      }
+      // One list may predate the upload. A second without it means that the server forgot it.
+      if (!started || imports.some(({ id }) => id === started?.id)) return;
+      if (missedOnce === started)
+        report({ ...started, status: "failed", error: "The server restarted during the import. Upload it again." });
+      else missedOnce = started;
+    },
+  };
+}
