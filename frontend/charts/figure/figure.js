@@ -1,0 +1,193 @@
+/** A `Chart` as a Plotly figure. All text is escaped here, so no builder has to. */
+
+import { translucent } from "../../app/colors.js";
+import { textAt } from "./axes.js";
+import { axisLayout } from "./axis-layout.js";
+import { arrange, labelRoom } from "./grid.js";
+import { FONT_SIZE, escapeMarkup, shorten, wrap } from "./text.js";
+import { zoomedRange } from "./zoom.js";
+
+/** @import {Axis, Chart, Panel, Trace} from "../types.js" */
+/** @import {Look} from "./look.js" */
+
+/**
+ * @typedef {object} FigureOptions
+ * @property {Look} look
+ * @property {number} width
+ * @property {number} [height] Without it, the panels get the height that suits them.
+ * @property {number} [columns]
+ * @property {number} [leastPanelWidth]
+ * @property {string[]} [zoom]
+ * @property {string[]} [hidden] Keys of legend entries.
+ */
+
+/** @typedef {{data: any[], layout: Record<string, any>}} Figure */
+
+export const PLOT_CONFIG = {
+  displayModeBar: false,
+  showSendToCloud: false,
+  showTips: false,
+  showAxisDragHandles: false,
+};
+
+/**
+ * Plotly's suffix for the axes of the n-th panel.
+ * @param {number} index
+ */
+export const axisSuffix = (index) => (index ? String(index + 1) : "");
+
+/** @param {Axis} axis */
+const showsTrueValues = ({ scale, unit }) => scale === "log" || (scale === "linear" && unit === 0);
+
+/**
+ * @param {Trace} trace
+ * @param {Panel} panel
+ */
+function hoverOf({ name = "", about, text, reads = "xy", x, y }, panel) {
+  if (!about) return { hoverinfo: "skip" };
+  const lines = [`<b>${escapeMarkup(shorten(name, 90))}</b>`, ...about.map((line) => escapeMarkup(shorten(line, 90)))];
+  const letters = /** @type {("x" | "y")[]} */ ([...reads]);
+  const converted = letters.filter((letter) => !showsTrueValues(panel[letter]));
+  for (const letter of letters) {
+    const axis = panel[letter];
+    const format = axis.percent ? ".2~%" : ".5~g";
+    const value = converted.includes(letter) ? `customdata[${converted.indexOf(letter)}]` : `${letter}:${format}`;
+    lines.push(`${escapeMarkup(axis.title || (panel.title ?? "Value"))}: %{${value}}`);
+  }
+  if (text) lines.push("%{hovertext}");
+  const trueValues = (/** @type {unknown} */ _, /** @type {number} */ index) =>
+    converted.map((letter) => textAt(panel[letter], { x, y }[letter][index] ?? 0));
+  return {
+    hovertemplate: `${lines.join("<br>")}<extra></extra>`,
+    ...(text && { hovertext: text.map(escapeMarkup) }),
+    ...(converted.length && { customdata: x.map(trueValues) }),
+  };
+}
+
+/**
+ * @param {Trace} trace
+ * @param {Panel} panel
+ */
+function plotlyTrace(trace, panel) {
+  /** @type {Record<string, any>} */
+  const attributes = { type: "scatter", ...trace, name: escapeMarkup(trace.name ?? ""), ...hoverOf(trace, panel) };
+  for (const own of ["about", "reads", "text"]) delete attributes[own];
+  return attributes;
+}
+
+/**
+ * @param {Panel} panel
+ * @param {string} suffix
+ * @param {Look} look
+ */
+function shapesOf({ rules = [], shaded }, suffix, look) {
+  const across = (/** @type {"x" | "y"} */ letter, /** @type {number} */ from, /** @type {number} */ to) => {
+    const other = letter === "x" ? "y" : "x";
+    return {
+      [`${letter}ref`]: letter + suffix,
+      [`${letter}0`]: from,
+      [`${letter}1`]: to,
+      [`${other}ref`]: `${other}${suffix} domain`,
+      [`${other}0`]: 0,
+      [`${other}1`]: 1,
+    };
+  };
+  const line = { color: look.muted, width: 1 };
+  const shade = { type: "rect", fillcolor: translucent(look.accent, 0.12), line: { color: look.accent, width: 1 } };
+  return [
+    ...rules.map(({ axis, at }) => ({ type: "line", layer: "between", line, ...across(axis, at, at) })),
+    ...(shaded ? [{ ...shade, ...across("x", ...shaded) }] : []),
+  ];
+}
+
+/**
+ * @param {Panel} panel
+ * @param {{suffix: string, title: string[], width: number, empty: boolean}} place
+ * @param {Look} look
+ */
+function annotationsOf(panel, { suffix, title, width, empty }, look) {
+  const inPanel = { xref: `x${suffix} domain`, yref: `y${suffix} domain`, showarrow: false, borderpad: 0 };
+  const heading = title.map((line) => `<b>${escapeMarkup(line)}</b>`);
+  if (panel.subtitle) heading.push(`<span style="color:${look.muted}">${escapeMarkup(panel.subtitle)}</span>`);
+  const above = { x: 0, y: 1, xanchor: "left", yanchor: "bottom", yshift: 5, align: "left" };
+  const why = wrap(shorten(panel.whyEmpty ?? "Nothing to draw yet.", 220), Math.min(width - 16, 420));
+  const inside = { x: 0.5, y: 0.5, font: { color: look.muted }, text: why.map(escapeMarkup).join("<br>") };
+  return [
+    ...(heading.length ? [{ ...inPanel, ...above, text: heading.join("<br>") }] : []),
+    ...(empty ? [{ ...inPanel, ...inside }] : []),
+  ];
+}
+
+/**
+ * @param {Chart} chart
+ * @param {FigureOptions} options
+ * @returns {Figure}
+ */
+export function toFigure(chart, options) {
+  const { look, width, zoom = [], hidden = [] } = options;
+  const { boxes, titles, cellWidth, height } = arrange(chart, options);
+  /** @type {Figure} */
+  const { data, layout } = { data: [], layout: baseLayout(look, width, height) };
+  chart.panels.forEach((panel, index) => {
+    const [suffix, box] = [axisSuffix(index), boxes[index]];
+    const traces = panel.traces.filter(({ legendgroup = "" }) => !hidden.includes(legendgroup));
+    const empty = !panel.traces.some(({ x, y }) => y.some((value, at) => value !== null && x[at] !== null));
+    for (const trace of traces) {
+      data.push({ ...plotlyTrace(trace, panel), uid: `t${data.length}`, xaxis: `x${suffix}`, yaxis: `y${suffix}` });
+    }
+    const share = (/** @type {number} */ pixels, /** @type {number} */ whole) =>
+      Math.min(Math.max(pixels / whole, 0), 1);
+    const domains = {
+      x: [box.left, box.left + box.width].map((edge) => share(edge, width)),
+      y: [box.top + box.height, box.top].map((edge) => 1 - share(edge, height)),
+    };
+    for (const letter of /** @type {const} */ (["x", "y"])) {
+      const rules = (panel.rules ?? []).filter(({ axis }) => axis === letter).map(({ at }) => at);
+      const at = {
+        letter,
+        length: letter === "x" ? box.width : box.height,
+        labelRoom: labelRoom(cellWidth),
+        zoomed: zoomedRange(zoom, panel[letter]),
+        points: () => [...rules, ...traces.flatMap((trace) => trace[letter])],
+      };
+      layout[`${letter}axis${suffix}`] = {
+        ...axisLayout(panel[letter], at, look),
+        domain: domains[letter],
+        anchor: (letter === "x" ? "y" : "x") + suffix,
+        ...(empty && { showticklabels: false, showgrid: false, ticks: "", fixedrange: true, title: { text: "" } }),
+      };
+    }
+    if (!empty) layout.shapes.push(...shapesOf(panel, suffix, look));
+    layout.annotations.push(...annotationsOf(panel, { suffix, title: titles[index], width: box.width, empty }, look));
+  });
+  // A brush is a zoom that is taken back at once, so each new one must reset the axis.
+  if (chart.brush) layout.xaxis.uirevision += ` ${chart.panels[0].shaded}`;
+  return { data, layout };
+}
+
+/**
+ * @param {Look} look
+ * @param {number} width
+ * @param {number} height
+ */
+function baseLayout(look, width, height) {
+  const font = { family: look.font, size: FONT_SIZE, color: look.text };
+  return {
+    width,
+    height,
+    font,
+    margin: { l: 0, r: 0, t: 0, b: 0, pad: 0, autoexpand: false },
+    paper_bgcolor: look.surface,
+    plot_bgcolor: look.surface,
+    showlegend: false,
+    barmode: "relative",
+    bargap: 0.3,
+    uniformtext: { mode: "hide", minsize: FONT_SIZE - 2 },
+    hovermode: "closest",
+    hoverdistance: 40,
+    hoverlabel: { bgcolor: look.surface, bordercolor: look.axis, font, align: "left" },
+    uirevision: "kept",
+    shapes: [],
+    annotations: [],
+  };
+}

@@ -1,0 +1,124 @@
+/** Labels from what differs among runs. */
+
+import { formatValue } from "../../app/format.js";
+
+/** @import {Run} from "../types.js" */
+
+export const SEED_FIELDS = ["seed", "data.seed"];
+
+// Their values need no name in front.
+const SELF_EVIDENT = ["data.dataset", "model.kind", "training.optimizer", "model.activation"];
+
+const MOST_FIELDS = 4;
+
+/**
+ * Whether a field says where a run went or what was measured, and so not what was trained.
+ * @param {string} field
+ */
+export function isIncidental(field) {
+  return field === "name" || field === "device" || field.startsWith("measuring.");
+}
+
+/**
+ * @param {Run} run
+ * @param {string} field
+ */
+export function fieldOf(run, field) {
+  return Object.hasOwn(run.fields, field) ? run.fields[field] : null;
+}
+
+/**
+ * @param {Run} run
+ * @param {string[]} fields
+ */
+export function signature(run, fields) {
+  return JSON.stringify(fields.map((field) => fieldOf(run, field)));
+}
+
+/**
+ * @param {Run[]} runs
+ * @param {string[]} fields
+ */
+function countKinds(runs, fields) {
+  return new Set(runs.map((run) => signature(run, fields))).size;
+}
+
+/**
+ * The fields that differ, the most telling first.
+ * @param {Run[]} runs
+ */
+export function differingFields(runs) {
+  const all = new Set(runs.flatMap((run) => Object.keys(run.fields)));
+  const rank = (/** @type {string} */ field) => {
+    if (SEED_FIELDS.includes(field)) return 3;
+    return isIncidental(field) ? 4 : SELF_EVIDENT.includes(field) ? 0 : field.startsWith("data.") ? 1 : 2;
+  };
+  return [...all]
+    .filter((field) => field !== "name" && countKinds(runs, [field]) > 1)
+    .sort((a, b) => rank(a) - rank(b) || a.localeCompare(b));
+}
+
+/**
+ * "label noise" for `data.label_noise`, with its section where another field ends alike.
+ * @param {string} field
+ * @param {string[]} [among]
+ */
+export function fieldName(field, among = []) {
+  const last = (/** @type {string} */ name) => name.slice(name.lastIndexOf(".") + 1);
+  const ambiguous = field === "data.seed" || among.some((other) => other !== field && last(other) === last(field));
+  return (ambiguous ? field : last(field)).replace(/[._]/g, " ");
+}
+
+/**
+ * @param {string} field
+ * @param {unknown} value
+ * @param {string[]} [among]
+ */
+export function describeField(field, value, among) {
+  if (value === null) return `no ${fieldName(field, among)}`;
+  return SELF_EVIDENT.includes(field) ? formatValue(value) : `${fieldName(field, among)} = ${formatValue(value)}`;
+}
+
+/**
+ * All that differs while that is little. Otherwise only what tells more runs apart than the fields before it.
+ * @param {Run[]} runs
+ * @param {string[]} fields
+ */
+function tellingFields(runs, fields) {
+  // An optimizer's own options differ whenever the optimizer does.
+  const varies = (/** @type {string} */ field) =>
+    new Set(runs.filter((run) => Object.hasOwn(run.fields, field)).map((run) => run.fields[field])).size > 1;
+  const own = fields.filter((field) => varies(field) && !isIncidental(field));
+  const telling = own.length <= 3 ? own : [];
+  for (const field of fields) {
+    if (countKinds(runs, [...telling, field]) > countKinds(runs, telling)) telling.push(field);
+  }
+  return fields.filter((field) => telling.includes(field));
+}
+
+/**
+ * A different label for each run: what differs, or else its name, or else its number too.
+ * @param {Run[]} runs
+ * @param {{byName?: boolean, ignore?: string[]}} [options]
+ */
+export function labelRuns(runs, { byName = false, ignore = [] } = {}) {
+  const fields = byName
+    ? []
+    : tellingFields(
+        runs,
+        differingFields(runs).filter((field) => !ignore.includes(field)),
+      );
+  let labels = runs.map((run) => {
+    const held = fields.filter((field) => Object.hasOwn(run.fields, field));
+    if (!held.length || held.length > MOST_FIELDS) return run.name;
+    return held.map((field) => describeField(field, run.fields[field], fields)).join(", ");
+  });
+  for (const detail of [(/** @type {Run} */ run) => run.name, (/** @type {Run} */ run) => `#${run.number}`]) {
+    const alike = Map.groupBy(runs, (_, index) => labels[index]);
+    labels = labels.map((label, index) => {
+      const helps = new Set(alike.get(label)?.map(detail)).size > 1;
+      return helps && label !== detail(runs[index]) ? `${label} (${detail(runs[index])})` : label;
+    });
+  }
+  return labels;
+}

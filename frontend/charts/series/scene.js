@@ -1,0 +1,141 @@
+/** Groups, colours and labels of the selected runs. */
+
+import { apiUrl } from "../../app/api.js";
+import { PALETTE, categoryColor, runColor, scaleColor } from "../../app/colors.js";
+import { NEUTRAL } from "../figure/look.js";
+import { SEED_FIELDS, describeField, differingFields, fieldOf, isIncidental, labelRuns, signature } from "./labels.js";
+
+/** @import {LegendEntry, Request, Run, Scene, Schemas, Series} from "../types.js" */
+/** @import {Query} from "../../app/api.js" */
+
+// Runs keep their colours, so two of a selection can share one.
+const DASHES = [undefined, "7px,3px", "9px,3px,2px,3px", "14px,4px", "4px,3px"];
+
+/**
+ * The runs that differ only by seed. A repeated seed is no new draw, so it starts another group.
+ * @param {Run[]} runs
+ * @returns {Run[][]}
+ */
+export function seedGroups(runs) {
+  const settings = differingFields(runs).filter((field) => !SEED_FIELDS.includes(field) && !isIncidental(field));
+  /** @type {Run[][]} */
+  const groups = [];
+  for (const run of runs) {
+    const seeded = SEED_FIELDS.some((field) => fieldOf(run, field) !== null);
+    const admits = (/** @type {Run} */ other) =>
+      signature(other, settings) === signature(run, settings) &&
+      signature(other, SEED_FIELDS) !== signature(run, SEED_FIELDS) &&
+      // A data set's name can be pointed at other data.
+      (!other.data_hash || !run.data_hash || other.data_hash === run.data_hash);
+    const group = seeded ? groups.find((members) => members.every(admits)) : undefined;
+    if (group) group.push(run);
+    else groups.push([run]);
+  }
+  return groups;
+}
+
+/**
+ * A field's values in order: numbers by size, then texts, then the absent one.
+ * @param {Run[]} runs
+ * @param {string} field
+ */
+export function orderedValues(runs, field) {
+  const rank = (/** @type {unknown} */ value) => (typeof value === "number" ? 0 : value === null ? 2 : 1);
+  return [...new Set(runs.map((run) => fieldOf(run, field)))].sort(
+    (a, b) =>
+      rank(a) - rank(b) ||
+      (rank(a) ? String(a).localeCompare(String(b), "en", { numeric: true }) : Number(a) - Number(b)),
+  );
+}
+
+/**
+ * @param {Run[]} runs
+ * @param {string} field
+ * @returns {(run: Run) => {key: string, label: string, color: string, order: number}}
+ */
+function colorByField(runs, field) {
+  const values = orderedValues(runs, field);
+  const present = values.filter((value) => value !== null);
+  const ordered = present.length > 3 && present.every((value) => typeof value === "number");
+  return (run) => {
+    const value = fieldOf(run, field);
+    const order = values.indexOf(value);
+    const color = value === null ? NEUTRAL : ordered ? scaleColor(order / (present.length - 1)) : categoryColor(order);
+    return { key: `${field}=${JSON.stringify(value)}`, label: describeField(field, value), color, order };
+  };
+}
+
+/**
+ * @param {Run[]} runs
+ * @param {Schemas["Catalog"]} catalog
+ * @param {{colorBy?: string, group?: boolean, byName?: boolean}} [options]
+ * @returns {Scene}
+ */
+export function makeScene(runs, catalog, { colorBy, group = false, byName = false } = {}) {
+  const groups = group ? seedGroups(runs) : runs.map((run) => [run]);
+  const grouped = groups.length < runs.length;
+  const firsts = groups.map(([first]) => first);
+  const labels = labelRuns(firsts, { byName, ignore: grouped ? SEED_FIELDS : [] });
+  const byField = colorBy ? colorByField(runs, colorBy) : null;
+  // Every fifth or tenth run starts a group in a sweep, and those runs share colours.
+  const recolor = grouped && new Set(firsts.map(runColor)).size < Math.min(firsts.length, PALETTE.length);
+  const styles = firsts.map((first, order) => {
+    const size = groups[order].length;
+    const label = size > 1 ? `${labels[order]} (${size} seeds)` : labels[order];
+    const own = { key: `run${first.number}`, label, color: recolor ? categoryColor(order) : runColor(first), order };
+    return { label, entry: byField?.(first) ?? own };
+  });
+  const entries = [...new Map(styles.map(({ entry }) => [entry.key, entry])).values()].sort(
+    (a, b) => a.order - b.order,
+  );
+  /** @type {LegendEntry[]} */
+  const legend = entries.map(({ key, label, color }, index) => {
+    const earlier = entries.slice(0, index).filter((other) => other.color === color).length;
+    return { key, label, color, mark: grouped ? "band" : "line", dash: DASHES[earlier % DASHES.length] };
+  });
+  const series = styles.map(({ label, entry: { key, color } }, index) => {
+    const dash = legend.find((entry) => entry.key === key)?.dash;
+    return { runs: groups[index], group: index, label, color, dash, legendKey: key };
+  });
+  const runLabels = grouped ? labelRuns(runs, { byName }) : labels;
+  const byId = new Map(runs.map((run, index) => [run.id, runLabels[index]]));
+  return { runs, series, legend, fields: differingFields(runs), labels: byId, grouped, catalog };
+}
+
+/**
+ * @param {Scene} scene
+ * @param {string} id
+ */
+export function labelOf(scene, id) {
+  return scene.labels.get(id) ?? id;
+}
+
+/**
+ * @param {Scene} scene
+ * @param {string} id
+ */
+export function seriesOf(scene, id) {
+  return /** @type {Series} */ (scene.series.find(({ runs }) => runs.some((run) => run.id === id)));
+}
+
+/**
+ * @param {Run[]} runs those whose snapshots the answer depends on
+ * @param {string} path
+ * @param {Query} query
+ * @returns {Request}
+ */
+export function requestFor(runs, path, query) {
+  return { url: apiUrl(path, query), version: runs.map((run) => `${run.revision}${run.status}`).join() };
+}
+
+/**
+ * A request to a `compare` route, for all runs and their groups.
+ * @param {Scene} scene
+ * @param {string} route
+ * @param {Query} query
+ */
+export function compare(scene, route, query) {
+  const run = scene.runs.map(({ id }) => id);
+  const group = scene.grouped ? run.map((id) => seriesOf(scene, id).group) : null;
+  return requestFor(scene.runs, `compare/${route}`, { run, group, ...query });
+}

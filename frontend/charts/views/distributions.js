@@ -1,0 +1,135 @@
+/** What the charts of margin distributions share: axes, curves and the true values behind them. */
+
+import { formatCount, formatMeasure, formatPercent } from "../../app/format.js";
+import { cellAt, cellOfLog10, log10Stretch } from "../figure/axes.js";
+import { formatEpoch } from "../page/slider.js";
+import { definitions, entries, titleOf } from "./catalog.js";
+
+/** @import {Axis, Cell, Note, Range, Scene, Schemas} from "../types.js" */
+/** @typedef {Schemas["MarginOverlay"]["kind"]} Kind */
+/** @typedef {Schemas["Curve"]} Curve */
+
+export const SPLIT_NAMES = { train: "Training", test: "Test" };
+export const ZERO_LINE = [{ axis: /** @type {const} */ ("x"), at: 0 }];
+
+// Every density leaves out its last thousandths. More than this is worth a note beside the hover's figure.
+const NOTABLE_OUTSIDE = 0.005;
+
+/** @param {string} normalizer */
+const isSpectral = (normalizer) => normalizer.startsWith("spectral_complexity");
+
+/**
+ * @param {Scene} scene
+ * @param {string} normalizer
+ */
+export function normalizerTitle(scene, normalizer) {
+  return normalizer === "none" ? "Raw margins" : `Normalizer: ${titleOf(scene, normalizer)}`;
+}
+
+/**
+ * @param {{axis: Schemas["MarginAxis"], normalizer: string}} answer
+ * @param {Range} [range]
+ * @returns {Axis}
+ */
+export function marginAxis({ axis, normalizer }, range = axis.range) {
+  const name = normalizer === "none" ? "Margin" : "Normalized margin";
+  const padding = 0.02 * (range[1] - range[0]);
+  return {
+    key: `margin:${normalizer}`,
+    title: axis.scale === "signed_log" ? `${name} (signed log)` : name,
+    scale: axis.scale,
+    unit: axis.log10_unit,
+    range: [range[0] - padding, range[1] + padding],
+  };
+}
+
+/**
+ * Its heights are per unit of the x axis as drawn, so a zoom holds only while that stays the same.
+ * @param {Kind} kind
+ * @param {Axis} x
+ * @returns {Axis}
+ */
+export function heightAxis(kind, x) {
+  const linear = { scale: /** @type {const} */ ("linear"), unit: 0 };
+  if (kind === "cdf") return { ...linear, key: "cdf", title: "Share of examples", percent: true, range: [0, 1.02] };
+  return { ...linear, key: `density:${x.key}:${x.scale}:${x.unit}`, title: "Density", fromZero: true };
+}
+
+/**
+ * A curve's points as one line. Steps are spelled out, so that a band can follow them too.
+ * @param {Kind} kind
+ * @param {number[]} x
+ * @param {number[]} y
+ */
+export function outline(kind, x, y) {
+  if (kind === "density") return { x, y };
+  const heights = kind === "cdf" ? [y[0], ...y] : [0, ...y, 0];
+  return { x: x.flatMap((edge) => [edge, edge]), y: x.flatMap((_, at) => [heights[at], heights[at + 1]]) };
+}
+
+/** @param {Curve} curve */
+export function curveDetails({ epoch, count, error, median, outside }) {
+  const beyond = outside ? `, ${formatPercent(outside)} beyond the curve` : "";
+  return [
+    `Epoch ${formatEpoch(epoch)}, ${formatCount(count)} examples${beyond}`,
+    `Median ${formatMeasure(median)}, error ${formatPercent(error)}`,
+  ];
+}
+
+/**
+ * @param {Curve[]} curves
+ * @returns {Note[]}
+ */
+export function outsideNotes(curves) {
+  const most = Math.max(0, ...curves.map(({ outside }) => outside));
+  return most > NOTABLE_OUTSIDE
+    ? [{ reason: `Up to ${formatPercent(most)} of a distribution lies beyond its curve.` }]
+    : [];
+}
+
+/**
+ * @param {Scene} scene
+ * @param {{axis: Schemas["MarginAxis"], normalizer: string, kind: Kind}[]} answers
+ */
+export function marginFormulas(scene, answers) {
+  const normalizers = answers.map(({ normalizer }) => normalizer).filter((name) => name !== "none");
+  const spectral = normalizers.some(isSpectral) && "spectral_margin";
+  const other = !normalizers.every(isSpectral) && "normalized_margin";
+  const signedLog = answers.some(({ axis }) => axis.scale === "signed_log") && "signed_log";
+  return [
+    ...definitions(scene, "margin", spectral, other),
+    ...entries(scene, ...normalizers),
+    ...definitions(scene, answers[0].kind === "density" && "density", signedLog),
+  ];
+}
+
+/** @param {Kind} kind */
+export function curveColumns(kind) {
+  return {
+    density: ["margin", "density"],
+    cdf: ["margin", "share"],
+    histogram: ["margin_from", "margin_to", "density"],
+  }[kind];
+}
+
+/**
+ * True margins, and densities per unit of margin, whatever the axis did to them.
+ * @param {Kind} kind
+ * @param {Axis} axis
+ * @param {number[]} x
+ * @param {number[]} y
+ * @returns {Cell[][]}
+ */
+export function curveCells(kind, axis, x, y) {
+  if (kind === "cdf") return y.map((share, at) => [cellAt(axis, x[at]), share]);
+  if (kind === "density") {
+    return y.map((height, at) => [cellAt(axis, x[at]), cellOfLog10(Math.log10(height) - log10Stretch(axis, x[at]))]);
+  }
+  return y.map((height, at) => {
+    const [from, to] = [x[at], x[at + 1]];
+    // sinh(to) − sinh(from) = 2·cosh(middle)·sinh(half the width), which cannot overflow as a logarithm.
+    const squeeze = axis.scale === "signed_log" ? Math.sinh((to - from) / 2) / ((to - from) / 2) : 1;
+    const density = Math.log10(height / squeeze) - log10Stretch(axis, (from + to) / 2);
+    return [cellAt(axis, from), cellAt(axis, to), cellOfLog10(density)];
+  });
+}
