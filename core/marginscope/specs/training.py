@@ -122,9 +122,9 @@ class KfacSpec(_Training):
 
     optimizer: Annotated[Literal["kfac"], Optimizer] = "kfac"
     learning_rate: LearningRate = 0.01
-    momentum: Momentum = 0.9
+    momentum: Momentum = 0.0
     damping: Number = Field(
-        default=0.03,
+        default=0.01,
         ge=1e-10,
         le=1e6,
         title="Damping",

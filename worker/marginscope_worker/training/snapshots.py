@@ -3,9 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import marginscope
+import torch
+
 from marginscope.catalog import MEASURES
 from marginscope.data import PreparedSplit
+from marginscope.measures.noise_probe import noise_probe
+from marginscope.measuring import measure
 from marginscope.report import Examples, Measure, Report
 from marginscope.specs.measuring import DEFAULT_MEASURES
 from marginscope_worker.training.trainer import Subject
@@ -22,7 +25,7 @@ def measure_names(asked: Sequence[str], *, costly: bool) -> list[str]:
 
 def take_snapshot(subject: Subject, names: Sequence[str], progress: Callable[[], None]) -> Report:
     spec, data = subject.spec, subject.data
-    report = marginscope.measure(
+    report = measure(
         subject.model,
         subject.train,
         subject.test if len(data.test.y) else None,
@@ -31,10 +34,27 @@ def take_snapshot(subject: Subject, names: Sequence[str], progress: Callable[[],
         max_examples=spec.measuring.max_examples,
         progress=progress,
     )
+    if asked := [name for name in names if name.startswith("noise_flips_")]:
+        flips = _noise_flips(subject, report, asked, progress)
+        report = replace(report, measures=report.measures | {name: flips[name] for name in asked})
     splits = {"train": data.train, "test": data.test}
     examples = {split: _in_data_set(found, splits[split]) for split, found in report.examples.items()}
     report = replace(report, examples=examples)
     return _with_hinge_note(report) if spec.training.loss == "hinge" else report
+
+
+def _noise_flips(
+    subject: Subject, report: Report, names: list[str], progress: Callable[[], None]
+) -> dict[str, Measure]:
+    data, measured = subject.data, report.examples.get("train")
+    if not data.is_image:
+        return dict.fromkeys(names, Measure.unavailable("The noise probe needs images, and this is a table."))
+    if measured is None:
+        return dict.fromkeys(names, Measure.unavailable("The noise probe needs margins, and there are none."))
+    x = subject.train[0]
+    if len(measured) < len(x):
+        x = x[torch.as_tensor(measured.source_index)]
+    return noise_probe(subject.model, x, measured.margins, data.offset, data.scale, progress=progress)
 
 
 def _in_data_set(examples: Examples, split: PreparedSplit) -> Examples:
@@ -48,8 +68,8 @@ def _in_data_set(examples: Examples, split: PreparedSplit) -> Examples:
 
 def _with_hinge_note(report: Report) -> Report:
     noted: dict[str, Measure] = {
-        name: replace(measure, reason=f"{measure.reason or ''} {_HINGE_NOTE}".strip())
-        for name, measure in report.measures.items()
-        if name.startswith("fisher_rao") and measure.available
+        name: replace(found, reason=f"{found.reason or ''} {_HINGE_NOTE}".strip())
+        for name, found in report.measures.items()
+        if name.startswith("fisher_rao") and found.available
     }
     return replace(report, measures=report.measures | noted)

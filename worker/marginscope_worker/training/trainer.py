@@ -41,6 +41,7 @@ class Trainer(Subject):
         self.optimizer = build_optimizer(spec.training, self.model, self.loss)
         self.batch_sizes = _batch_sizes(len(data.train.y), spec.training.batch_size, self.model)
         self.progress = Progress()
+        self._channels_last = device.type == "cpu" and _contains(self.model, nn.Conv2d)
 
     def tensors(self) -> Tensors:
         return super().tensors() | {f"optimizer.{key}": value for key, value in self.optimizer.state.items()}
@@ -81,14 +82,18 @@ class Trainer(Subject):
         return bool(torch.stack([weight.detach().sum().isfinite() for weight in weights]).all())
 
     def _batch(self, x: Tensor, index: Tensor) -> Tensor:
-        return x.index_select(0, index)
+        batch = x.index_select(0, index)
+        # On a CPU, convolutions and pooling are about a fifth faster in this layout.
+        return batch.to(memory_format=torch.channels_last) if self._channels_last else batch
+
+
+def _contains(model: nn.Module, *types: type[nn.Module]) -> bool:
+    return any(isinstance(module, types) for module in model.modules())
 
 
 def _batch_sizes(n: int, batch_size: int, model: nn.Module) -> list[int]:
     sizes = [min(batch_size, n - start) for start in range(0, n, batch_size)]
-    if sizes[-1] == 1 and any(
-        isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d) for module in model.modules()
-    ):
+    if sizes[-1] == 1 and _contains(model, nn.BatchNorm1d, nn.BatchNorm2d):
         if n == 1:
             raise InputError(
                 "A model with BatchNorm needs at least 2 training examples.", ("data", "dataset")
