@@ -13,7 +13,10 @@ Result = TypeVar("Result")
 
 
 def patiently(transaction: Callable[[], Result], between_tries: Callable[[], None]) -> Result:
-    """Repeat until it works, or `between_tries` raises. It must be harmless twice: a commit's answer can be lost."""
+    """Repeat until it works or `between_tries` raises.
+
+    It must be harmless twice, since the answer to a commit can be lost.
+    """
     warned = False
     while True:
         try:

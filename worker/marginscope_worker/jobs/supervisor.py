@@ -1,4 +1,4 @@
-"""Claims jobs, and heartbeats while the trainer runs them. A heartbeat thread inside the trainer would starve."""
+"""Claims jobs, and heartbeats while the trainer runs them: a thread inside the trainer would starve."""
 
 import logging
 import threading
@@ -81,9 +81,8 @@ class Supervisor:
             still_seconds = still_seconds + waited if signals.ticks == ticks else 0.0
             ticks, checked = signals.ticks, time.monotonic()
             if still_seconds > settings.watchdog_seconds:
-                raise TrainerDiedError(
-                    f"The trainer made no progress for {settings.watchdog_seconds:g} s, so the watchdog stopped it."
-                )
+                silence = f"no progress for {settings.watchdog_seconds:g} s"
+                raise TrainerDiedError(f"The trainer made {silence}, so the watchdog stopped it.")
             self._heartbeat(claim)
 
     def _heartbeat(self, claim: Claim) -> None:
