@@ -39,8 +39,8 @@ class Settings(BaseSettings):
     max_report_bytes: PositiveInt = 256 * MIB
     max_upload_bytes: PositiveInt = 8 * GIB
     max_unpacked_bytes: PositiveInt = 16 * GIB
-    max_archive_members: PositiveInt = 1_000_000
-    max_image_pixels: PositiveInt = 80_000_000
+    max_archive_members: PositiveInt = 2_000_000
+    max_image_pixels: PositiveInt = 64_000_000
     max_dataset_bytes: PositiveInt = 4 * GIB
     max_table_cells: PositiveInt = 60_000_000
 

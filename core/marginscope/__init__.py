@@ -7,13 +7,24 @@ if TYPE_CHECKING:
     from marginscope.client import Client
     from marginscope.errors import InputError, MarginscopeError
     from marginscope.measures import register_measure
-    from marginscope.measuring import measure
+    from marginscope.measuring import comparison_norm, measure
     from marginscope.plotting import plot
     from marginscope.report import Report
+    from marginscope.tracking import track
 
 __version__ = "0.1.0"
 
-__all__ = ["Client", "InputError", "MarginscopeError", "Report", "measure", "plot", "register_measure"]
+__all__ = [
+    "Client",
+    "InputError",
+    "MarginscopeError",
+    "Report",
+    "comparison_norm",
+    "measure",
+    "plot",
+    "register_measure",
+    "track",
+]
 
 # Exports are lazy, so that the server can use this package without loading torch.
 _MODULE_OF = {
@@ -21,9 +32,11 @@ _MODULE_OF = {
     "InputError": "errors",
     "MarginscopeError": "errors",
     "Report": "report",
+    "comparison_norm": "measuring",
     "measure": "measuring",
     "plot": "plotting",
     "register_measure": "measures",
+    "track": "tracking",
 }
 
 

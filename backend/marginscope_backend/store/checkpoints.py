@@ -39,7 +39,9 @@ def point_to(connection: Connection, run_id: str, checkpoint: Checkpoint) -> Non
     pointer = upsert(connection, checkpoints).values(
         run_id=run_id, epoch=checkpoint.epoch, key=checkpoint.key
     )
-    connection.execute(pointer.on_conflict_do_update(["run_id", "epoch"], set_={"key": checkpoint.key}))
+    connection.execute(
+        pointer.on_conflict_do_update(index_elements=["run_id", "epoch"], set_={"key": checkpoint.key})
+    )
 
 
 def keep_only(connection: Connection, run_id: str, kept: list[Checkpoint]) -> None:

@@ -80,7 +80,9 @@ def save_report(connection: Connection, run_id: str, epoch: float, report: Repor
         described = upsert(connection, t.custom_measures).values(
             run_id=run_id, name=name, entry=asdict(entry)
         )
-        connection.execute(described.on_conflict_do_update(["run_id", "name"], set_={"entry": asdict(entry)}))
+        connection.execute(
+            described.on_conflict_do_update(index_elements=["run_id", "name"], set_={"entry": asdict(entry)})
+        )
     refresh_run(connection, run_id)
 
 
@@ -101,7 +103,9 @@ def save_scalars(
     if rows:
         saving = upsert(connection, t.scalars)
         replacing = {"value": saving.excluded.value}
-        connection.execute(saving.on_conflict_do_update(["run_id", "name", "epoch"], set_=replacing), rows)
+        connection.execute(
+            saving.on_conflict_do_update(index_elements=["run_id", "name", "epoch"], set_=replacing), rows
+        )
         connection.execute(update(runs).where(runs.c.id == run_id).values(revision=runs.c.revision + 1))
 
 

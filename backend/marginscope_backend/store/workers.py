@@ -23,7 +23,9 @@ class Identity:
 def heartbeat(connection: Connection, worker: Identity) -> None:
     """Also registers the worker, at its start or after it was given up for dead."""
     joining = upsert(connection, workers).values(**asdict(worker))
-    connection.execute(joining.on_conflict_do_update(["id"], set_={"heartbeat": workers.c.heartbeat + 1}))
+    connection.execute(
+        joining.on_conflict_do_update(index_elements=["id"], set_={"heartbeat": workers.c.heartbeat + 1})
+    )
 
 
 def remove(connection: Connection, worker_id: str) -> None:
