@@ -25,7 +25,7 @@ LOST_REASON = "Its process has stopped reporting. The run recovers if it reports
 @dataclass(frozen=True)
 class Outcome:
     deleted: bool = False
-    init_differs: bool = False
+    init_digest: str | None = None
 
 
 def receive(
@@ -55,15 +55,21 @@ def receive(
     if is_new and not later:
         _take_over(connection, run, info, resumed=bool(earlier))
 
-    init_differs = own.init_digest != everyone[0].init_digest
+    init_digest, assumed_init = everyone[0].init_digest, message.snapshot and message.snapshot.assumed_init
     history = HistoryWriter(connection, run_id, own, earlier, later)
+    if is_new and not earlier:
+        history.withdraw_wrong_inits()
     if message.snapshot and report:
-        history.add_snapshot(message.snapshot.epoch, report, init_differs and message.snapshot.assumed_init)
+        history.add_snapshot(message.snapshot.epoch, report, assumed_init not in (None, init_digest))
     history.add_scalars(message.scalars)
-    progress = {"first_epochs": history.first_epochs, "last_epoch": history.last_epoch}
-    ending = own.ending or (message.ending and message.ending.status)
-    this = update(trackers).where(trackers.c.id == tracker_id)
-    connection.execute(this.values(heartbeat=trackers.c.heartbeat + 1, ending=ending, **progress))
+    heard = {
+        "heartbeat": own.heartbeat + 1,
+        "first_epochs": history.first_epochs,
+        "last_epoch": history.last_epoch,
+        "assumed_init": assumed_init or own.assumed_init,
+        "ending": own.ending or (message.ending and message.ending.status),
+    }
+    connection.execute(update(trackers).where(trackers.c.id == tracker_id).values(heard))
 
     if not later and history.last_epoch is not None:
         jobs.update_run(connection, run_id, epoch=history.last_epoch)
@@ -71,7 +77,7 @@ def receive(
         _end(connection, run_id, message.ending, leads=not later)
     elif not own.ending and not later and run.status != "running":
         jobs.update_run(connection, run_id, status="running", reason=None, ended_at=None)
-    return Outcome(init_differs=init_differs)
+    return Outcome(init_digest=init_digest)
 
 
 def mark_lost(connection: Connection, leases: Leases) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import Connection, Row, delete
+from sqlalchemy import Connection, Row, delete, select
 
 from marginscope.catalog import MEASURES, SERIES
 from marginscope.report import Measure
@@ -36,6 +36,7 @@ class HistoryWriter:
         later: Sequence[Row[Any]],
     ) -> None:
         self._connection, self._run_id, self._earlier, self._later = connection, run_id, earlier, later
+        self._init_digest = own.init_digest
         self.first_epochs: dict[str, float] = dict(own.first_epochs)
         self.last_epoch: float | None = own.last_epoch
 
@@ -60,8 +61,22 @@ class HistoryWriter:
                     by_epoch.setdefault(epoch, {})[name] = value
         reports.save_scalars(self._connection, self._run_id, by_epoch)
 
-    def _taken_over_at(self, series: str) -> float:
-        return min((tracker.first_epochs.get(series, math.inf) for tracker in self._later), default=math.inf)
+    def withdraw_wrong_inits(self) -> None:
+        """Trackers that were heard before the run's first may have taken a checkpoint for its start."""
+        for place, tracker in enumerate(self._later):
+            if tracker.assumed_init not in (None, self._init_digest):
+                its_own = select(snapshots.c.epoch).where(
+                    snapshots.c.run_id == self._run_id,
+                    snapshots.c.epoch >= tracker.first_epochs[_SNAPSHOTS],
+                    snapshots.c.epoch < self._taken_over_at(_SNAPSHOTS, skipping=place + 1),
+                )
+                for epoch in self._connection.scalars(its_own).all():
+                    stored = reports.pack(reports.load_report(self._connection, self._run_id, epoch))
+                    reports.save_report(self._connection, self._run_id, epoch, _without_init(stored))
+
+    def _taken_over_at(self, series: str, skipping: int = 0) -> float:
+        starts = (tracker.first_epochs.get(series, math.inf) for tracker in self._later[skipping:])
+        return min(starts, default=math.inf)
 
     def _make_room(self, series: str, epochs: Sequence[float]) -> int:
         """Drop what earlier trackers have from these epochs on, and say how much that was."""

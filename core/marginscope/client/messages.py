@@ -29,16 +29,16 @@ class TrackerInfo(_Message):
     config: dict[str, Any] = {}
     epochs: Epoch | None = Field(default=None, description="How far it means to train.")
     environment: dict[str, Any] = {}
-    init_digest: Digest | None = Field(default=None, description="Identifies its initial weights.")
+    init_digest: Digest | None = Field(default=None, description="Identifies the weights it began with.")
 
 
 class TrackedSnapshot(_Message):
     epoch: Epoch
     report: dict[str, Any] = Field(description="A `ReportData`, as `Report.to_dict` gives it.")
-    assumed_init: bool = Field(
-        default=False,
-        description="The weights at entry stood in for the initial ones. If the run began with others, "
-        "the numbers that rest on them are stored as unavailable.",
+    assumed_init: Digest | None = Field(
+        default=None,
+        description="The weights that the tracker took for the initial ones, where the user gave none. "
+        "If the run began with others, the numbers that rest on them are stored as unavailable.",
     )
 
 
@@ -65,5 +65,5 @@ class TrackerMessage(_Message):
 
 class TrackerReceipt(BaseModel):
     deleted: bool = Field(description="The run was deleted, and this tracker's messages are dropped.")
-    init_differs: bool = Field(description="The run began with other weights than this tracker did.")
+    init_digest: str | None = Field(description="Identifies the weights that the run began with.")
     heartbeat_seconds: float = Field(description="How often to report, so as not to count as lost.")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from marginscope.client import spool
 from marginscope.client.http import AccessError, Connection, ServerError
-from marginscope.client.messages import TrackerMessage, TrackerReceipt
+from marginscope.client.messages import TrackerInfo, TrackerMessage, TrackerReceipt
 from marginscope.client.spool import Waiting
 from marginscope.errors import MarginscopeError
 
@@ -25,20 +25,14 @@ _FIRST_ANSWER_SECONDS = 5.0
 
 
 class Sender:
-    """Sends its own messages in order, then those that earlier trackers left for the same server."""
+    """Sends its run's messages in order, then those that other runs left for the same server."""
 
-    def __init__(
-        self,
-        connection: Connection,
-        folder: Path,
-        run_id: str,
-        hello: TrackerMessage,
-        tick: Callable[[], None],
-    ) -> None:
+    def __init__(self, connection: Connection, folder: Path, run_id: str, info: TrackerInfo) -> None:
         self.receipt: TrackerReceipt | None = None
-        self._connection, self._folder, self._run_id, self._tick = connection, folder, run_id, tick
-        self._heartbeat = Waiting(run_id, connection.url, hello.model_dump_json().encode())
-        self._prefix = f"{hello.tracker.started_at:%Y%m%dT%H%M%S%f}-{hello.tracker.id.hex[:8]}"
+        self._connection, self._folder, self._run_id = connection, folder, run_id
+        self._hello = TrackerMessage(tracker=info)
+        self._heartbeat = Waiting(run_id, connection.url, self._hello.model_dump_json().encode())
+        self._prefix = f"{info.started_at:%Y%m%dT%H%M%S%f}-{info.id.hex[:8]}"
         self._own: deque[Waiting] = deque()
         self._left_by_others: deque[Waiting] = deque()
         self._written = self._refused = 0
@@ -46,13 +40,15 @@ class Sender:
         self._answering = self._closing = False
         self._said: set[str] = set()
         self._wake = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="marginscope-sender", daemon=True)
 
     @property
     def is_behind(self) -> bool:
         return bool(self._own)
 
-    def start(self) -> None:
+    def start(self, tick: Callable[[], None]) -> None:
+        """The thread calls `tick` about once a second."""
+        self.put(self._hello)
+        self._thread = threading.Thread(target=self._run, args=[tick], name="marginscope-sender", daemon=True)
         self._thread.start()
 
     def put(self, message: TrackerMessage) -> None:
@@ -85,15 +81,17 @@ class Sender:
                 f"marginscope: Part of this run waits in {self._folder}. Send it with `marginscope sync`."
             )
 
-    def _run(self) -> None:
+    def _run(self, tick: Callable[[], None]) -> None:
         with self._connection:
             with suppress(OSError):
                 found = spool.waiting_in(self._folder)
-                self._left_by_others.extend(waiting for waiting in found if self._is_left_for_us(waiting))
+                left = [waiting for waiting in found if self._is_left_for_us(waiting)]
+                self._own.extendleft(waiting for waiting in reversed(left) if waiting.run_id == self._run_id)
+                self._left_by_others.extend(waiting for waiting in left if waiting.run_id != self._run_id)
             pause, retry_at = _TICK_SECONDS, 0.0
             while True:
                 is_last_try = self._closing
-                self._tick()
+                tick()
                 if is_last_try or time.monotonic() >= retry_at:
                     if self._send_all():
                         pause = _TICK_SECONDS
@@ -105,7 +103,8 @@ class Sender:
                 self._wake.clear()
 
     def _is_left_for_us(self, waiting: Waiting) -> bool:
-        return waiting.url == self._connection.url and self._prefix not in str(waiting.content)
+        is_for_here = waiting.url == self._connection.url or waiting.run_id == self._run_id
+        return is_for_here and self._prefix not in str(waiting.content)
 
     def _heartbeat_seconds(self) -> float:
         return self.receipt.heartbeat_seconds if self.receipt else _LONGEST_PAUSE
@@ -132,7 +131,10 @@ class Sender:
     def _send_own(self, waiting: Waiting) -> bool:
         is_taken = True
         try:
-            self.receipt = waiting.send(self._connection) or self.receipt
+            receipt = waiting.send(self._connection)
+            # An earlier tracker of this id may have reported on a run that has since been deleted.
+            if receipt and (isinstance(waiting.content, bytes) or self._prefix in waiting.content.name):
+                self.receipt = receipt
         except (ServerError, AccessError):
             raise
         except (MarginscopeError, OSError) as error:

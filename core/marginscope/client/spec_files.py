@@ -70,9 +70,8 @@ def is_sweep(spec: dict[str, Any]) -> bool:
 def _decode(content: bytes) -> str:
     try:
         text = content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(f"Line {line} is not UTF-8 text. Save the file as UTF-8.") from None
+    except UnicodeDecodeError:
+        text = content.decode("cp1252", errors="replace")
     return re.sub("\r\n?", "\n", text)
 
 

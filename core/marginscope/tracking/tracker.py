@@ -1,0 +1,200 @@
+"""`track`, and the run that it gives."""
+
+import atexit
+import os
+import sys
+import threading
+import uuid
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, Literal, Self
+
+from pydantic import ValidationError
+from torch import nn
+
+from marginscope.client.config import plain_config
+from marginscope.client.http import Connection
+from marginscope.client.messages import TrackedEnding, TrackedSnapshot, TrackerInfo, TrackerMessage
+from marginscope.client.sender import Sender
+from marginscope.client.spool import spool_folder
+from marginscope.errors import ConflictError, InputError
+from marginscope.measuring import measure
+from marginscope.network.classifier import unwrap
+from marginscope.report import Report
+from marginscope.tracking.initial_weights import InitialWeights, copy_of
+from marginscope.tracking.process import ending_for, environment_of, is_first_rank
+from marginscope.tracking.scalars import ScalarBuffer, as_epoch
+
+# Fixed for ever: it turns a user's own id into the same UUID on every machine.
+_ID_NAMESPACE = uuid.UUID("5d0f6c1e-8a53-4d5b-9a39-1f6b7c2e4a10")
+_FLUSH_SECONDS = 2.0
+_FLUSH_SECONDS_WHEN_BEHIND = 60.0  # days without a server must not fill a disk quota with small files
+
+
+def track(
+    model: nn.Module,
+    train: Any,
+    test: Any = None,
+    *,
+    name: str | None = None,
+    config: Any = None,
+    tags: Iterable[str] = (),
+    epochs: float | None = None,
+    id: str | int | uuid.UUID | None = None,
+    init: nn.Module | Mapping[str, Any] | Literal["entry"] | None = "entry",
+    measures: Iterable[str] | None = None,
+    max_examples: int | None = None,
+    url: str | None = None,
+    token: str | None = None,
+) -> "TrackedRun":
+    """Begin a run that this process trains. Use it in a `with` block, or end it with `finish`.
+
+    `train`, `test`, `init`, `measures` and `max_examples` are as in `measure`. By default the initial weights
+    are those that the model has now. An `id` that the server knows resumes that run; any text will do.
+    A server that is down or slow does not hold up training: what it has not taken waits on disk.
+    """
+    model = unwrap(model)
+    if not (
+        init is None or isinstance(init, nn.Module | Mapping) or (isinstance(init, str) and init == "entry")
+    ):
+        raise InputError("init should be a model, a state dict, 'entry' or None.", ("init",))
+    names = measures if measures is None or isinstance(measures, str) else list(measures)
+    measuring = partial(measure, model, train, test, measures=names, max_examples=max_examples)
+    if not is_first_rank():
+        return TrackedRun(_run_id(id), measuring, None)
+    # A copy also of what was given: the tensors of a state dict go on training with their model.
+    weights = copy_of(model if isinstance(init, str) else init)
+    try:
+        info = TrackerInfo(
+            id=uuid.uuid4(),
+            started_at=datetime.now(UTC),
+            name=name or type(model).__name__,
+            tags=[tags] if isinstance(tags, str) else list(tags),
+            config=plain_config(config),
+            epochs=epochs,
+            environment=environment_of(model),
+            init_digest=weights and weights.digest,
+        )
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{first['loc'][0]}: {first['msg']}.", first["loc"]) from None
+    run_id, folder = _run_id(id), spool_folder()
+    start = InitialWeights(folder, run_id, weights, is_assumed=isinstance(init, str), is_named=id is not None)
+    return TrackedRun(
+        run_id, measuring, _Reporting(info, Sender(Connection(url, token), folder, run_id, info), start)
+    )
+
+
+@dataclass(frozen=True)
+class _Reporting:
+    info: TrackerInfo
+    sender: Sender
+    initial_weights: InitialWeights
+    pid: int = field(default_factory=os.getpid)
+
+
+class TrackedRun:
+    """A run in this process. Under DDP only rank 0 measures and reports; on the others, calls do nothing."""
+
+    def __init__(self, run_id: str, measuring: Callable[..., Report], reporting: _Reporting | None) -> None:
+        self.id = run_id
+        self._measuring, self._reporting = measuring, reporting
+        self._scalars = ScalarBuffer()
+        self._last_epoch: float | None = None
+        self._has_ended = False
+        # Reentrant, since a pre-emption's signal handler may call `finish` in the middle of `log`.
+        self._lock = threading.RLock()
+        if reporting:
+            reporting.sender.start(tick=partial(self._flush_scalars, reporting))
+            atexit.register(self._finish_at_exit)
+
+    def snapshot(self, epoch: float, scalars: Mapping[str, Any] | None = None, **named: Any) -> Report | None:
+        """Measure the model as it is now, and log any scalars. Epochs must increase, by any amount."""
+        if (reporting := self._open()) is None:
+            return None
+        epoch = as_epoch(epoch)
+        if self._last_epoch is not None and epoch <= self._last_epoch:
+            raise InputError(f"Snapshots need increasing epochs, but {epoch:g} follows {self._last_epoch:g}.")
+        self.log(epoch, scalars, **named)
+        init, assumed_digest = reporting.initial_weights.at(epoch, reporting.sender.receipt)
+        report = self._measuring(init=init)
+        self._last_epoch = epoch
+        self._put(
+            reporting, TrackedSnapshot(epoch=epoch, report=report.to_dict(), assumed_init=assumed_digest)
+        )
+        return report
+
+    def log(self, epoch: float, scalars: Mapping[str, Any] | None = None, **named: Any) -> None:
+        """Record numbers of your own, such as the loss. It measures nothing, and suits every step."""
+        if (reporting := self._open()) is None:
+            return
+        if not isinstance(scalars, Mapping | None):
+            raise InputError("Give scalars with their names, as in run.log(epoch, loss=0.3).")
+        with self._lock:
+            self._scalars.add(as_epoch(epoch), {**(scalars or {}), **named})
+        self._flush_scalars(reporting)
+
+    def finish(self, error: BaseException | None = None) -> None:
+        """End the run, as failed if there is an error. Calling it again does nothing."""
+        reporting = self._reporting
+        if reporting is None or os.getpid() != reporting.pid:
+            return
+        with self._lock:
+            if self._has_ended:
+                return
+            ending = ending_for(error)
+            self._put(reporting, ending=ending)
+            self._has_ended = True
+        atexit.unregister(self._finish_at_exit)
+        reporting.initial_weights.release(finished=ending.status == "finished")
+        reporting.sender.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self.finish(error)
+
+    def __repr__(self) -> str:
+        return f"TrackedRun({self.id!r})"
+
+    def _open(self) -> _Reporting | None:
+        if self._has_ended:
+            raise ConflictError(f"This run has ended. To add to it, call track(..., id={self.id!r}).")
+        if self._reporting and os.getpid() != self._reporting.pid:
+            raise ConflictError("A run reports only from the process that called track().")
+        return self._reporting
+
+    def _flush_scalars(self, reporting: _Reporting) -> None:
+        with self._lock:
+            if self._scalars.is_due(
+                _FLUSH_SECONDS_WHEN_BEHIND if reporting.sender.is_behind else _FLUSH_SECONDS
+            ):
+                self._put(reporting)
+
+    def _put(
+        self,
+        reporting: _Reporting,
+        snapshot: TrackedSnapshot | None = None,
+        ending: TrackedEnding | None = None,
+    ) -> None:
+        with self._lock:
+            parts = {"snapshot": snapshot, "scalars": self._scalars.take(), "ending": ending}
+            reporting.sender.put(TrackerMessage.model_validate({"tracker": reporting.info, **parts}))
+
+    def _finish_at_exit(self) -> None:
+        # At a prompt, the last exception did not end the process.
+        self.finish(None if hasattr(sys, "ps1") else getattr(sys, "last_value", None))
+
+
+def _run_id(given: str | int | uuid.UUID | None) -> str:
+    if given is None:
+        return str(uuid.uuid4())
+    if not str(given).strip():
+        raise InputError("id should not be empty: every such run would be the same one.", ("id",))
+    try:
+        return str(uuid.UUID(str(given)))
+    except ValueError:
+        return str(uuid.uuid5(_ID_NAMESPACE, str(given)))

@@ -1,0 +1,95 @@
+import pytest
+
+from marginscope_backend.store import checkpoints, jobs
+from tests.api.helpers import DIGITS, queued_jobs, refusal, report_with, submit, work_on
+
+
+def test_names_tags_and_notes_stay_as_typed_and_can_be_found(api):
+    path = f"/runs/{submit(api)}"
+    name = "<b>=SUM(A1)</b>'; --"
+    api.patch(path, json={"name": name, "tags": ["b", " a ", "b"]})
+    run = api.patch(path, json={"notes": "Line one\nStraße"}).json()
+    assert (run["name"], run["spec"]["name"], run["tags"]) == (name, name, ["a", "b"])
+    assert api.get("/runs", params={"search": "STRASSE", "tag": "a"}).json()["items"] == [run]
+    assert api.patch(path, json={"tags": []}).json()["tags"] == []
+    for changes in ({"name": " "}, {"name": "a\nb"}, {"notes": "\0"}, {"status": "finished"}):
+        assert refusal(api.patch(path, json=changes))[0] == f"body.{next(iter(changes))}"
+
+
+def test_an_unknown_run_is_a_404_everywhere(api):
+    for id in ("nothing", "%00"):
+        responses = [
+            *(api.get(f"/runs/{id}{part}") for part in ("", "/log", "/scalars")),
+            *(api.post(f"/runs/{id}/{verb}") for verb in ("cancel", "retry")),
+            api.patch(f"/runs/{id}", json={}),
+            api.delete(f"/runs/{id}"),
+            api.post(f"/runs/{id}/continue", json={"epochs": 5}),
+            api.post(f"/runs/{id}/measurements", json={"measures": ["lipschitz"]}),
+            api.get(f"/sweeps/{id}"),
+            api.post(f"/sweeps/{id}/cancel"),
+            api.delete(f"/sweeps/{id}"),
+        ]
+        assert {response.status_code for response in responses} == {404}
+
+
+def test_cancel_fences_the_worker_and_retry_queues_again(api, store):
+    path = f"/runs/{submit(api)}"
+    claim = work_on(store, "running")
+    assert api.post(f"{path}/retry").status_code == 409
+    assert [api.post(f"{path}/cancel").json()["status"] for _ in range(2)] == ["cancelled"] * 2
+    with pytest.raises(jobs.ClaimLostError), store.write() as connection:
+        jobs.fence(connection, claim)
+    retried = api.post(f"{path}/retry").json()
+    assert (retried["status"], retried["ended_at"], retried["train_error"]) == ("queued", None, 0)
+    work_on(store, "failed")
+    assert "Training failed. A cause." in api.get(f"{path}/log").json()["text"]
+    assert api.post(f"{path}/retry").json()["reason"] is None
+    work_on(store)
+    assert [api.post(f"{path}/{verb}").status_code for verb in ("cancel", "retry")] == [409, 409]
+
+
+def test_delete_at_any_stage_leaves_nothing(api, store):
+    ids = [submit(api) for _ in range(3)]
+    work_on(store)
+    work_on(store, "running")
+    assert len(store.artifacts.keys("runs")) == 2
+    assert [api.delete(f"/runs/{id}").status_code for id in ids] == [204] * 3
+    assert (api.get("/runs").json()["total"], queued_jobs(store), store.artifacts.keys("runs")) == (0, 0, [])
+    assert all(field["group"] == "run" for field in api.get("/runs/fields").json()["items"])
+
+
+def test_a_continued_run_outlives_its_parent(api, store):
+    parent = submit(api, DIGITS | {"training": {"epochs": 50, "target_loss": 0.1}}, name="short")
+    api.patch(f"/runs/{parent}", json={"tags": ["kept"]})
+    assert api.post(f"/runs/{parent}/continue", json={"epochs": 9}).status_code == 409
+    work_on(store, epoch=3, report=report_with(lipschitz=7.0))
+    assert "above the 3 already" in refusal(api.post(f"/runs/{parent}/continue", json={"epochs": 3}))[1]
+
+    request = {"json": {"epochs": 9}, "headers": {"Idempotency-Key": "more"}}
+    child = api.post(f"/runs/{parent}/continue", **request).json()
+    assert api.post(f"/runs/{parent}/continue", **request).json() == child
+    assert (child["parent_id"], child["status"], child["epoch"], child["epochs"]) == (parent, "queued", 3, 9)
+    assert (child["name"], child["tags"]) == ("short (to epoch 9)", ["kept"])
+    assert child["spec"]["training"]["target_loss"] is None
+
+    api.delete(f"/runs/{parent}")
+    child = api.get(f"/runs/{child['id']}").json()
+    assert (child["parent_id"], child["measures"]["lipschitz"]["value"]) == (None, 7.0)
+    with store.read() as connection:
+        [checkpoint] = checkpoints.newest_first(connection, child["id"])
+    assert store.artifacts.keys("runs") == [checkpoint.key]
+    assert store.artifacts.get(checkpoint.key) == b"weights"
+
+
+def test_further_measures_wait_beside_a_finished_status(api, store):
+    path = f"/runs/{submit(api)}"
+    asked = {"measures": ["path_norm_2"]}
+    assert api.post(f"{path}/measurements", json=asked).status_code == 409
+    work_on(store)
+    place, message = refusal(api.post(f"{path}/measurements", json={"measures": ["lipschitz", "norm"]}))
+    assert place == "body.measures.1" and "path_norm_2" in message
+    response = api.post(f"{path}/measurements", json=asked)
+    assert (response.status_code, response.json()["pending_measures"]) == (202, ["path_norm_2"])
+    assert api.post(f"{path}/measurements", json=asked).status_code == 409
+    run = api.post(f"{path}/cancel").json()
+    assert (run["status"], run["pending_measures"]) == ("finished", [])

@@ -1,0 +1,17 @@
+import pytest
+
+import marginscope as ms
+
+
+@pytest.fixture(autouse=True)
+def spool(tmp_path, monkeypatch):
+    monkeypatch.setenv("MARGINSCOPE_SPOOL", str(tmp_path / "spool"))
+    return tmp_path / "spool"
+
+
+@pytest.fixture
+def client(server, monkeypatch):
+    """The shared server, which trackers then report to by default."""
+    monkeypatch.setenv("MARGINSCOPE_URL", server.url)
+    with ms.Client() as client:
+        yield client
