@@ -170,13 +170,16 @@ def refresh_run(connection: Connection, run_id: str) -> None:
     newest_first = select(t.snapshots).filter_by(run_id=run_id).order_by(t.snapshots.c.epoch.desc())
     last = connection.execute(newest_first.limit(1)).first()
     first_fit = select(func.min(t.snapshots.c.epoch)).filter_by(run_id=run_id, train_error=0)
-    derived = {
+    derived: dict[str, Any] = {
         "revision": runs.c.revision + 1,
         "last_snapshot_epoch": last.epoch if last else None,
         "train_error": last.train_error if last else None,
         "test_error": last.test_error if last else None,
-        "first_zero_error_epoch": first_fit.scalar_subquery(),
     }
+    spec = connection.execute(select(runs.c.spec).where(runs.c.id == run_id)).scalar()
+    # Snapshots of a subset can show no error too early. The worker, which sees the whole set, then says when.
+    if not (spec and spec.get("measuring", {}).get("max_examples")):
+        derived["first_zero_error_epoch"] = first_fit.scalar_subquery()
     connection.execute(update(runs).where(runs.c.id == run_id).values(derived))
     index_measures(connection, run_id, load_measures(connection, run_id, last.epoch) if last else {})
 

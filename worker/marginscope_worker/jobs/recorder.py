@@ -79,7 +79,8 @@ class Recorder:
         if packed:
             reports.save_report(connection, run_id, result.epoch, packed)
         reports.save_scalars(connection, run_id, self._scalars)
-        jobs.update_run(connection, run_id, epoch=result.epoch)
+        progress = {"epoch": result.epoch, "first_zero_error_epoch": result.first_zero_error_epoch}
+        jobs.update_run(connection, run_id, **progress)
         if checkpoint:
             checkpoints.point_to(connection, run_id, checkpoint)
             # The one before stays as a fall-back until the run ends.
