@@ -116,6 +116,14 @@ def test_a_report_without_margins_still_prints():
     assert (report.train_error, report.bound().reason) == (None, "The logits overflow.")
 
 
+def test_a_report_of_test_margins_alone():
+    both = make_report([1.0], [1.0, -1.0])
+    report = replace(both, examples={"test": both.examples["test"]}, facts=replace(both.facts, n_train=0))
+    assert report.bound().reason == report.divisor("spectral_complexity").reason
+    assert "no training examples" in report.bound().reason
+    assert report.bound("test_set").value == approx(math.sqrt(0.99))
+
+
 def test_plot_overlays_normalized_densities():
     reports = {MARKUP: make_report(normal(500), normal(100)), "wide": make_report(normal(500, 4, 2))}
     with pytest.warns(UserWarning, match="wide: There is no test set"):

@@ -8,7 +8,7 @@ from functools import cached_property
 from scipy.special import betainccinv
 
 from marginscope.analysis.layers import NO_CHAIN, log10_complexity, log10_lipschitz, log10_product, log10_sum
-from marginscope.analysis.normalizers import look_up
+from marginscope.analysis.normalizers import NO_TRAINING_SET, look_up
 from marginscope.analysis.ramp import NO_POSITIVE_MARGIN, Ramp
 from marginscope.catalog import BOUNDS
 from marginscope.errors import InputError
@@ -43,6 +43,8 @@ class BoundInputs:
         try:
             if name == "test_set":
                 return _test_set(self, delta)
+            if not self.facts.n_train:
+                raise _UnavailableError(NO_TRAINING_SET)
             if ramp is None:
                 raise _UnavailableError(self.margin_reason or NO_POSITIVE_MARGIN)
             return _MARGIN_BOUNDS[name](self, ramp, delta)

@@ -14,7 +14,7 @@ from marginscope.analysis.summary import Summary
 
 Kind = Literal["density", "cdf", "histogram"]
 
-OFF_THE_AXIS = "These margins are too far from the others' scale for a linear axis. Use the signed-log axis."
+OFF_THE_AXIS = "These margins are too far from the others' scale. Use a signed-log axis, or show them alone."
 
 # Squares of positions and heights stay within float64, which plotting code counts on.
 _LARGEST = 1e150

@@ -12,6 +12,7 @@ from marginscope.errors import InputError
 from marginscope.results import Measure, power_of_ten
 
 RAW = "none"
+NO_TRAINING_SET = "There are no training examples."
 
 
 def is_spectral(normalizer: str) -> bool:
@@ -31,6 +32,8 @@ def look_up(measures: Mapping[str, Measure], name: str) -> Measure:
 
 def divisor(normalizer: str, measures: Mapping[str, Measure], n_train: int) -> Measure:
     """R·‖X‖₂/n for the spectral complexities, and any other measure itself. If available it has a log10."""
+    if is_spectral(normalizer) and not n_train:
+        return Measure.unavailable(NO_TRAINING_SET)
     log10 = -math.log10(n_train) if is_spectral(normalizer) else 0.0
     for name in measures_behind(normalizer):
         measure = look_up(measures, name)
