@@ -17,6 +17,9 @@ function presentation(node) {
   const copy = document.createElementNS("http://www.w3.org/1998/Math/MathML", node.localName);
   for (const { name, value } of node.attributes) if (ATTRIBUTES.test(name)) copy.setAttribute(name, value);
   copy.append(...[...node.childNodes].map(presentation));
+  // An opening bar would grow with its whole row, and the closing one, which carries a subscript, would not.
+  if (node.localName === "mo" && /^[‖∥|]$/.test(node.textContent ?? "")) copy.setAttribute("stretchy", "false");
+  if (node.localName === "mi" && node.textContent === "ln") copy.classList.add("operator");
   return copy;
 }
 

@@ -41,7 +41,7 @@ function ticksOf(axis, range, { letter, length, labelRoom }) {
   }
   const most = Math.max(2, length / (letter === "x" ? 58 : 30));
   if (axis.scale === "linear" || !range) {
-    return { nticks: Math.ceil(Math.min(most, 10)) + 1, tickformat: axis.percent ? "~%" : "" };
+    return { nticks: Math.ceil(Math.min(most, letter === "x" ? 10 : 7)) + 1, tickformat: axis.percent ? "~%" : "" };
   }
   const ticks = axis.scale === "signed_log" ? signedLogTicks(axis, range, most) : logTicks(range, Math.min(most, 11));
   return {

@@ -72,6 +72,9 @@ function plotlyTrace(trace, panel) {
   /** @type {Record<string, any>} */
   const attributes = { type: "scatter", ...trace, name: escapeMarkup(trace.name ?? ""), ...hoverOf(trace, panel) };
   for (const own of ["about", "reads", "text"]) delete attributes[own];
+  // Plotly would drop points of a smooth curve, which leaves corners, and halve a mark that lies on an axis.
+  if (trace.line) attributes.line = { ...trace.line, simplify: false };
+  if (trace.mode === "markers") attributes.cliponaxis = false;
   return attributes;
 }
 
@@ -95,7 +98,7 @@ function shapesOf({ rules = [], shaded }, suffix, look) {
   const line = { color: look.muted, width: 1 };
   const shade = { type: "rect", fillcolor: translucent(look.accent, 0.12), line: { color: look.accent, width: 1 } };
   return [
-    ...rules.map(({ axis, at }) => ({ type: "line", layer: "between", line, ...across(axis, at, at) })),
+    ...rules.map(({ axis, at }) => ({ type: "line", line, ...across(axis, at, at) })),
     ...(shaded ? [{ ...shade, ...across("x", ...shaded) }] : []),
   ];
 }

@@ -47,7 +47,7 @@ export function arrange({ panels, panelHeight }, { width, height, columns: wante
   const titles = panels.map(({ title }) => wrap(title ?? "", plotWidth + RIGHT).slice(0, 3));
   const lines = Math.max(...panels.map(({ subtitle }, index) => titles[index].length + (subtitle ? 1 : 0)));
   const top = lines * LINE_HEIGHT + 10;
-  const natural = panelHeight ?? Math.round(Math.min(0.68 * plotWidth, rows > 1 ? 220 : columns > 1 ? 320 : 400));
+  const natural = panelHeight ?? Math.round(Math.min(0.8 * plotWidth, rows > 1 ? 200 : columns > 1 ? 340 : 400));
   const total = height ?? rows * (top + natural + BOTTOM + ROW_GAP) - ROW_GAP;
   const cellHeight = (total + ROW_GAP) / rows;
   const boxes = panels.map((_, index) => ({

@@ -50,6 +50,17 @@ export function orderedValues(runs, field) {
 
 /**
  * @param {Run[]} runs
+ * @param {string[]} fields the first counts most
+ */
+function sortedByFields(runs, fields) {
+  return fields.reduceRight((sorted, field) => {
+    const values = orderedValues(runs, field);
+    return sorted.toSorted((a, b) => values.indexOf(fieldOf(a, field)) - values.indexOf(fieldOf(b, field)));
+  }, runs);
+}
+
+/**
+ * @param {Run[]} runs
  * @param {string} field
  * @returns {(run: Run) => {key: string, label: string, color: string, order: number}}
  */
@@ -72,16 +83,19 @@ function colorByField(runs, field) {
  * @returns {Scene}
  */
 export function makeScene(runs, catalog, { colorBy, group = false, byName = false } = {}) {
-  const groups = group ? seedGroups(runs) : runs.map((run) => [run]);
+  const fields = differingFields(runs);
+ const groups = group ? seedGroups(runs) : runs.map((run) => [run]);
   const grouped = groups.length < runs.length;
   const firsts = groups.map(([first]) => first);
   const labels = labelRuns(firsts, { byName, ignore: grouped ? SEED_FIELDS : [] });
   const byField = colorBy ? colorByField(runs, colorBy) : null;
   // Every fifth or tenth run starts a group in a sweep, and those runs share colours.
   const recolor = grouped && new Set(firsts.map(runColor)).size < Math.min(firsts.length, PALETTE.length);
-  const styles = firsts.map((first, order) => {
-    const size = groups[order].length;
-    const label = size > 1 ? `${labels[order]} (${size} seeds)` : labels[order];
+  const inLegend = byName ? firsts : sortedByFields(firsts, fields);
+ const styles = firsts.map((first, index) => {
+ const order = inLegend.indexOf(first);
+    const size = groups[index].length;
+    const label = size > 1 ? `${labels[index]} (${size} seeds)` : labels[index];
     const own = { key: `run${first.number}`, label, color: recolor ? categoryColor(order) : runColor(first), order };
     return { label, entry: byField?.(first) ?? own };
   });
@@ -99,7 +113,7 @@ export function makeScene(runs, catalog, { colorBy, group = false, byName = fals
   });
   const runLabels = grouped ? labelRuns(runs, { byName }) : labels;
   const byId = new Map(runs.map((run, index) => [run.id, runLabels[index]]));
-  return { runs, series, legend, fields: differingFields(runs), labels: byId, grouped, catalog };
+  return { runs, series, legend, fields, labels: byId, grouped, catalog };
 }
 
 /**

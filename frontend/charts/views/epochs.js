@@ -22,7 +22,7 @@ export function epochCaption(shown) {
   const epochs = shown.filter((epoch) => typeof epoch === "number");
   if (!epochs.length) return "no snapshot";
   const [first, last] = [Math.min(...epochs), Math.max(...epochs)].map(formatEpoch);
-  return first === last ? `epoch ${first}` : `epochs ${first} to ${last}, each run's last snapshot by then`;
+  return first === last ? `epoch ${first}` : `epochs ${first} to ${last} (by run)`;
 }
 
 /** @param {number[][]} lists */

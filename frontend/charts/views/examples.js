@@ -156,7 +156,7 @@ function plan(params, scene) {
     epoch,
   });
   const query = { split: split.value, low, high, label, order: order.value };
-  const size = run.fields["data.label_noise"] ? 24 : 48;
+  const size = run.fields["data.label_noise"] ? 20 : 40;
   const offsets = OFFSETS.map((param) =>
     Number(numeric(params, param, "", 0, { min: 0, max: 2 ** 31, step: 1 }).value),
   );

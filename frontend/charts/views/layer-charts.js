@@ -163,7 +163,7 @@ export function layerHistories(scene, quantity, { layers, logarithmic, logEpochs
     const layer = layers[index];
     const y = normAxis(scene, quantity.name, lines.runs, { logarithmic, key: `layer${layer + 1}` });
     const names = new Set(quantity.runs.flatMap((own) => own.layers[layer] ?? []));
-    const title = names.size === 1 ? `Layer ${layer + 1} (module ${[...names][0]})` : `Layer ${layer + 1}`;
+    const title = names.size === 1 ? `Layer ${layer + 1} (${[...names][0]})` : `Layer ${layer + 1}`;
     return { title, x, y, traces: lineTraces(scene, lines, { x, y }), whyEmpty: whyEmpty(lines) };
   });
   return {
@@ -191,7 +191,7 @@ export function insideRun(scene, run, all, { logarithmic, logEpochs }) {
   }));
   const { layers } = quantities[0].runs[0];
   const legend = layers.map((name, layer) => ({
-    label: `Layer ${layer + 1} (module ${name})`,
+    label: `Layer ${layer + 1} (${name})`,
     color: layers.length > 1 ? scaleColor(0.1 + (0.85 * layer) / (layers.length - 1)) : categoryColor(0),
     mark: /** @type {const} */ ("line"),
   }));

@@ -90,10 +90,11 @@ export function ringOn(scene, line, index, axes, meaning) {
 export function lineNotes(scene, { runs }, what, axes) {
   return runs.flatMap(({ run, x, values, log10, reason }) => {
     const who = scene.runs.length > 1 ? labelOf(scene, run) : undefined;
+ const ofAll = runs.every((other) => other.reason === reason);
     const missing = values.every((value, at) => value === null && log10[at] === null);
     const offAxis = axes.y.scale !== "linear" && values.some((value) => value !== null && value <= 0);
     return [
-      ...(reason ? [{ reason, what, who, missing }] : []),
+      ...(reason ? [{ reason, what, who: ofAll ? undefined : who, missing }] : []),
       ...(offAxis ? [{ reason: "Values of zero or less have no place on a log axis.", what, who }] : []),
       ...(axes.x.scale !== "linear" && x.includes(0) ? [{ reason: "Epoch 0 has no place on a log axis." }] : []),
     ];

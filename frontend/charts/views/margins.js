@@ -8,7 +8,7 @@ import { classRidges, epochRidges } from "./margin-ridges.js";
 
 /** @import {ChartView, Plan, Scene} from "../types.js" */
 
-const RAW = { name: "none", label: "None (raw margins)", family: "Raw", description: "" };
+const RAW = { name: "none", label: "None", family: "Raw", description: "" };
 
 /** @param {URLSearchParams} params */
 const showControl = (params) =>
@@ -51,28 +51,28 @@ function plan(params, scene) {
       atEpoch: true,
       requests: epoch === null ? ask("last") : everyEpoch,
       build: (/** @type {any[]} */ answers) =>
-        overlayChart(scene, answers, { splits, epoch, fit: fit.value && epoch !== null }),
+        ({ ...overlayChart(scene, answers, { splits, epoch, fit: fit.value && epoch !== null }), controls: [kind, scale] }),
     };
     return {
-      controls: [show, normalizers, split, kind, scale],
+      controls: [show, normalizers, split],
       charts: [chart],
       timeline: { requests: everyEpoch, epochs: ([overlay]) => overlay.epochs, controls: [fit] },
     };
   }
 
   const { control: focus, run } = focusedRun(params, scene);
-  const controls = [show, normalizers, split, scale, focus];
+  const controls = [show, normalizers, split, focus];
   if (show.value === "epochs") {
     const requests = queries.map((query) =>
       requestFor([run], "compare/margins", { run: run.id, ...query, epoch: "all" }),
     );
-    const build = (/** @type {any[]} */ answers) => epochRidges(scene, run, answers, splits);
+    const build = (/** @type {any[]} */ answers) => ({ ...epochRidges(scene, run, answers, splits), controls: [scale] });
     return { controls, charts: [{ id: "margins-by-epoch", title: "Margins by epoch", requests, build }] };
   }
   const requests = queries.flatMap((query) =>
     splits.map((one) => requestFor([run], `runs/${run.id}/subsets`, { ...query, split: one, by: "class", epoch })),
   );
-  const build = (/** @type {any[]} */ answers) => classRidges(scene, run, answers, splits);
+  const build = (/** @type {any[]} */ answers) => ({ ...classRidges(scene, run, answers, splits), controls: [scale] });
   const chart = { id: "margins-by-class", title: "Margins by class", atEpoch: true, requests, build };
   return { controls, charts: [chart], timeline: timelineOf(run) };
 }
