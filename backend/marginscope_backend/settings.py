@@ -22,6 +22,12 @@ class Settings(BaseSettings):
     artifact_url: str | None = Field(default=None, repr=False)
     data_mirror: str | None = Field(default=None, repr=False)
 
+    token: str | None = Field(default=None, repr=False)
+    read_token: str | None = Field(default=None, repr=False)
+    allow_anonymous: bool = False
+    allowed_hosts: str = ""
+
+    cores: PositiveInt | None = None
     heartbeat_seconds: PositiveFloat = 1.0
     lease_passes: PositiveInt = 30
     lost_passes: PositiveInt = 120
@@ -49,6 +55,13 @@ class Settings(BaseSettings):
     def _absolute(cls, home: Path) -> Path:
         return home.expanduser().resolve()
 
+    @field_validator("token", "read_token")
+    @classmethod
+    def _fits_a_header(cls, token: str | None) -> str | None:
+        if token is not None and not (token.strip() and token.isascii() and token.strip().isprintable()):
+            raise ValueError("a token is made of printable ASCII characters")
+        return token
+
     @property
     def cache(self) -> Path:
         """Downloads of built-in data sets. Safe to delete."""
@@ -58,8 +71,3 @@ class Settings(BaseSettings):
     def scratch(self) -> Path:
         """Uploads on their way in. Safe to delete while no server runs."""
         return self.home / "scratch"
-
-    def as_environment(self) -> dict[str, str]:
-        """The variables that give a child process these settings."""
-        values = self.model_dump(exclude_none=True)
-        return {f"MARGINSCOPE_{name.upper()}": str(value) for name, value in values.items()}

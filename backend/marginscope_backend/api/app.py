@@ -9,6 +9,7 @@ from fastapi.middleware.gzip import GZipMiddleware
 from marginscope import __version__
 from marginscope_backend.api import routes
 from marginscope_backend.api.errors import handle_errors
+from marginscope_backend.api.guards import Guards
 from marginscope_backend.api.static import serve_frontend
 from marginscope_backend.settings import Settings
 from marginscope_backend.store import Store
@@ -28,6 +29,7 @@ def create_app(store: Store | None = None) -> FastAPI:
     )
     app.state.store = store or Store(Settings())
     app.add_middleware(GZipMiddleware, compresslevel=3)
+    app.add_middleware(Guards)
     handle_errors(app)
     for module in pkgutil.iter_modules(routes.__path__):
         app.include_router(import_module(f"{routes.__name__}.{module.name}").router, prefix="/api/v1")

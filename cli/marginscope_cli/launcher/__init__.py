@@ -13,7 +13,7 @@ from marginscope_backend.settings import Settings
 from marginscope_backend.store import Store, broker
 from marginscope_backend.store.database import UNAVAILABLE, cause_of
 from marginscope_backend.store.migrations import is_current
-from marginscope_cli.launcher import home
+from marginscope_cli.launcher import access, home
 from marginscope_cli.launcher.api_process import address_of, listen
 from marginscope_cli.launcher.children import ApiChild, Child, WorkerChild, keep_running
 from marginscope_cli.launcher.demo import queue_demo
@@ -26,14 +26,18 @@ def launch_server(
 ) -> None:
     configure_logging()
     with home.exclusive(settings), listen(host, port) as listener:
+        given_token = settings.token
+        settings = access.secured(settings, host, listener.getsockname()[0])
         store = home.open_store(settings)
         if demo:
             queue_demo(store)
-        seats = plan_seats(workers)
+        seats = plan_seats(workers, settings.cores)
         url = address_of(listener)
-        lines = [f"marginscope is at {url}", f"Home: {settings.home}", _describe(seats), "Ctrl-C stops it."]
-        browse = open_browser and sys.stdout.isatty()
-        threading.Thread(target=_announce, args=(url, "\n".join(lines), browse), daemon=True).start()
+        # A token that the user chose stays out of the output.
+        link = url if settings.token == given_token else f"{url}/?token={settings.token}"
+        lines = [f"marginscope is at {link}", f"Home: {settings.home}", _describe(seats), "Ctrl-C stops it."]
+        page = link if open_browser and sys.stdout.isatty() else None
+        threading.Thread(target=_announce, args=(url, "\n".join(lines), page), daemon=True).start()
         children: list[Child] = [ApiChild(settings, listener), *(WorkerChild(store, seat) for seat in seats)]
         keep_running(children)
 
@@ -48,7 +52,7 @@ def launch_workers(settings: Settings, workers: int | None, device: str) -> None
         )
     broker.make_celery(settings)  # refuses a bad URL here, and not in each child
     store = Store(settings)
-    seats = plan_seats(workers, device)
+    seats = plan_seats(workers, settings.cores, device)
     _wait_for_schema(store)
     print(_describe(seats), flush=True)
     keep_running([WorkerChild(store, seat) for seat in seats])
@@ -61,15 +65,15 @@ def _describe(seats: list[Seat]) -> str:
     return f"Workers: {described or 'none'}"
 
 
-def _announce(url: str, message: str, browse: bool) -> None:
+def _announce(url: str, message: str, page: str | None) -> None:
     while True:
         with suppress(httpx.HTTPError):
             httpx.get(f"{url}/api/v1/health", timeout=30, trust_env=False)
             break
         time.sleep(0.2)
     print(message, flush=True)
-    if browse:
-        webbrowser.open(url)
+    if page:
+        webbrowser.open(page)
 
 
 def _wait_for_schema(store: Store) -> None:

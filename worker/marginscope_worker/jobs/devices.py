@@ -32,7 +32,7 @@ class Seat:
         return self.device.partition(":")[0]
 
 
-def plan_seats(workers: int | None, device: str = "any") -> list[Seat]:
+def plan_seats(workers: int | None, cores: int | None, device: str = "any") -> list[Seat]:
     if workers == 0:
         return []
     gpus = [] if device == "cpu" else find_gpus()
@@ -41,7 +41,7 @@ def plan_seats(workers: int | None, device: str = "any") -> list[Seat]:
             "PyTorch sees no CUDA device here. Check the driver, and that torch is a CUDA build."
         )
     # joblib honours CPU affinity and a container's quota.
-    return share(workers, gpus, cpu_count())
+    return share(workers, gpus, min(cores or cpu_count(), cpu_count()))
 
 
 def share(workers: int | None, gpus: list[str], cores: int) -> list[Seat]:
