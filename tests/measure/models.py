@@ -1,5 +1,7 @@
 """Small models and data that several tests share."""
 
+from itertools import pairwise
+
 import torch
 from torch import nn
 
@@ -29,7 +31,7 @@ class Custom(nn.Module):
 
 def mlp(*sizes, bias=False, activation=nn.ReLU):
     layers = []
-    for inputs, outputs in zip(sizes, sizes[1:], strict=False):
+    for inputs, outputs in pairwise(sizes):
         layers += [nn.Linear(inputs, outputs, bias=bias), activation()]
     return nn.Sequential(*layers[:-1])
 

@@ -16,7 +16,7 @@ from marginscope.network.chain import Chain
 from marginscope.network.chain_norms import ChainNorms
 from marginscope.network.classifier import Classifier
 from marginscope.network.entry_norms import learned_rows
-from marginscope.network.isolation import kept_tensors
+from marginscope.network.isolation import undoing_changes
 from marginscope.network.unavailable import UnavailableError, first_line
 from marginscope.report import Layer, Measure, Split
 
@@ -106,7 +106,7 @@ class Context:
     def _custom(self, name: str) -> Measure:
         entry, function = CUSTOM[name]
         try:
-            with kept_tensors(self.model, parameters=True):
+            with undoing_changes(self.model):
                 result = function(self)
             return result if isinstance(result, Measure) else Measure.of(float(result), entry.basis)
         except Exception as error:

@@ -56,7 +56,8 @@ def register_measure(name: Any = None, **entry: Any) -> Any:
         own_name = getattr(function, "__name__", "") if name is None else name
         if not isinstance(own_name, str) or not _NAME.fullmatch(own_name):
             raise InputError(
-                f"{own_name!r} cannot name a measure. Use a letter, then up to 63 letters, digits or underscores."
+                f"{own_name!r} cannot name a measure. "
+                "Use a letter, then up to 63 letters, digits or underscores."
             )
         if own_name in {*MEASURES, *BOUNDS, *SERIES, "none", DEFAULT}:
             raise InputError(f"The name {own_name!r} is built in. Give your measure another.")

@@ -2,9 +2,10 @@
 
 For D layers with matrices A_i, references M_i and s_i = ‖A_i‖_σ, their (1.2) is
 
-    R = ρ·∏ s_i·(Σ (b_i/s_i)^(2/3))^(3/2) = ρ·(Σ_i (b_i·∏_{j≠i} s_j)^(2/3))^(3/2),  b_i = ‖(A_i − M_i)ᵀ‖_{2,1}.
+    R = ρ·∏ s_i·(Σ (b_i/s_i)^(2/3))^(3/2) = ρ·(Σ_i (b_i·∏_{j≠i} s_j)^(2/3))^(3/2),
 
-The second form also holds where some s_i = 0. All of it is summed as logarithms.
+where b_i = ‖(A_i − M_i)ᵀ‖_{2,1}. The second form also holds where some s_i = 0.
+All of it is summed as logarithms.
 """
 
 from collections.abc import Sequence

@@ -67,8 +67,8 @@ def class_numbers(labels: Tensor, outputs: int, split: str) -> Tensor:
     if labels.ndim > 1:
         if labels.shape[1:] != (classes,):
             raise InputError(
-                f"Each {split} label has shape {tuple(labels.shape[1:])}, but the model has {classes} classes. "
-                f"Give class numbers, or one-hot rows of length {classes}.",
+                f"Each {split} label has shape {tuple(labels.shape[1:])}, but the model has {classes} "
+                f"classes. Give class numbers, or one-hot rows of length {classes}.",
                 (split,),
             )
         if not ((labels == 1).sum(1).eq(1) & (labels == 0).sum(1).eq(classes - 1)).all():

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from marginscope.errors import InputError
 from marginscope.network.classifier import Classifier, unwrap
 
+_SAME_MODEL = "It must be the state of the same model before training."
+
 
 def read_init(init: Any, classifier: Classifier) -> dict[str, Tensor]:
     """The initial value of each parameter and saved buffer, in the model's type and on its device."""
@@ -20,15 +22,17 @@ def read_init(init: Any, classifier: Classifier) -> dict[str, Tensor]:
     saved = module.state_dict()
     buffers = {name: b for name, b in module.named_buffers() if name in saved and b.is_floating_point()}
     given = _with_names_of(saved, init)
+    if extra := [name for name in given if name not in saved]:
+        raise InputError(f"`init` has {extra[0]!r}, and the model has not. {_SAME_MODEL}", ("init",))
     tensors = {}
     for name, current in {**parameters, **buffers}.items():
         if name not in given:
-            raise InputError(f"`init` has no {name!r}. It must be the same model before training.", ("init",))
+            raise InputError(f"`init` has no {name!r}. {_SAME_MODEL}", ("init",))
         value = torch.as_tensor(given[name]).detach()
         if value.shape != current.shape:
             raise InputError(
-                f"In `init`, {name!r} has shape {tuple(value.shape)}, and in the model {tuple(current.shape)}. "
-                "It must be the same model before training.",
+                f"In `init`, {name!r} has shape {tuple(value.shape)}, not {tuple(current.shape)}. "
+                f"{_SAME_MODEL}",
                 ("init",),
             )
         tensors[name] = value.to(current.device, classifier.type_of(name))

@@ -60,7 +60,12 @@ def _recognize(data: Any, split: str) -> Source:
 
 
 def _is_pair(data: Any) -> bool:
-    return isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[0], tuple | Mapping)
+    """Whether it is (inputs, labels), and not a list of two examples or two batches."""
+    if not isinstance(data, tuple | list) or len(data) != 2 or isinstance(data[0], Mapping):
+        return False
+    first = data[0]
+    is_example = isinstance(first, tuple | list) and len(first) == 2 and hasattr(first[0], "shape")
+    return not is_example or first[0].shape == getattr(first[1], "shape", None)
 
 
 def _holds_batches(data: Any) -> bool:
@@ -103,28 +108,31 @@ def _from_dataset(dataset: Any, positions: np.ndarray, options: dict[str, Any], 
 
 def _from_loader(loader: DataLoader, split: str) -> Source:
     """The loader's examples without its order, its dropped last batch, or a draw from its generator."""
-    options = {name: getattr(loader, name) for name in ("collate_fn", "num_workers", "worker_init_fn")}
     if type(loader).__iter__ is not DataLoader.__iter__:
         # A subclass may change its batches as it yields them, so it must do the reading itself.
-        source: Source = StreamSource(split, np.arange(0), partial(_read_as_it_is, loader))
-        if loader.drop_last:
-            source.notes.append(
-                f"The {split} loader may have dropped its last batch, as it has drop_last=True."
-            )
-        return source
+        lost = ", without any last batch that drop_last drops" if loader.drop_last else ""
+        notes = [f"The {split} examples are in the order that {type(loader).__name__} gives them{lost}."]
+        return StreamSource(split, np.arange(0), partial(_read_as_it_is, loader), notes=notes)
+    if isinstance(loader.dataset, IterableDataset):
+        return _stream_of(loader.dataset, loader, split, [])
     sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
-    if isinstance(loader.dataset, IterableDataset) or (
-        loader.batch_sampler is None and not isinstance(sampler, torch_data.BatchSampler)
-    ):
-        options |= {"batch_size": loader.batch_size, "generator": torch.Generator()}
-        return StreamSource(split, np.arange(0), lambda: DataLoader(loader.dataset, **options))
+    notes = []
+    positions = _positions(sampler, len(loader.dataset), split, notes)  # type: ignore[arg-type]
+    options = {name: getattr(loader, name) for name in ("collate_fn", "num_workers", "worker_init_fn")}
     if loader.batch_sampler is None:
+        # The data set gives whole batches: one for each index, or for each list of them.
+        if not isinstance(sampler, torch_data.BatchSampler):
+            return _stream_of(torch_data.Subset(loader.dataset, positions.tolist()), loader, split, notes)
         options["batch_size"] = None
-    notes: list[str] = []
-    size = len(loader.dataset)  # type: ignore[arg-type]
-    source = _from_dataset(loader.dataset, _positions(sampler, size, split, notes), options, split)
+    source = _from_dataset(loader.dataset, positions, options, split)
     source.own_batch_size, source.notes = getattr(sampler, "batch_size", None), notes
     return source
+
+
+def _stream_of(dataset: torch_data.Dataset, loader: DataLoader, split: str, notes: list[str]) -> Source:
+    # Without workers, which would interleave the examples or repeat them.
+    plain = DataLoader(dataset, loader.batch_size, collate_fn=loader.collate_fn, generator=torch.Generator())
+    return StreamSource(split, np.arange(0), lambda: plain, notes=notes)
 
 
 def _read_as_it_is(loader: DataLoader) -> Iterator[Any]:

@@ -53,8 +53,8 @@ def _checked_batches(source: Source, size: int, classifier: Classifier, shape: t
             # A model without a chain may take sequences of any length. A chain holds for one shape.
             if classifier.chain_reason is None:
                 raise InputError(
-                    f"Some {source.split} inputs have shape {tuple(x.shape[1:])}, but the first training input "
-                    f"has shape {tuple(shape)}. Norms hold for one input shape, so give all examples the same.",
+                    f"Some {source.split} inputs have shape {tuple(x.shape[1:])}, but the first training "
+                    f"input has shape {tuple(shape)}. Norms hold for one shape: give all examples the same.",
                     (source.split,),
                 )
             classifier.check_takes(x)

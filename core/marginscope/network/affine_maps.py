@@ -102,8 +102,8 @@ def _normalize(
 ) -> AffineMap:
     if training or running_mean is None or running_var is None:
         raise UnavailableError(
-            "normalizes with each batch's own statistics, not with running statistics, so it is no fixed map: "
-            "build it with track_running_stats=True"
+            "normalizes with each batch's own statistics, not with running statistics, so it is no fixed "
+            "map: build it with track_running_stats=True"
         )
     scale = (1 if weight is None else precise(weight)) / (precise(running_var) + eps).sqrt()
     shift = (0 if bias is None else precise(bias)) - scale * precise(running_mean)

@@ -75,8 +75,8 @@ class ChainLayer:
                 rows[block.row].add_(operator.apply(parts[block.column]))
         return y
 
-    def apply(self, x: Tensor) -> Tensor:
-        rows = (self.multiply(x) + self.bias()).split(self.out_sizes, dim=1)
+    def activate(self, y: Tensor) -> Tensor:
+        rows = y.split(self.out_sizes, dim=1)
         return torch.cat([apply_maps(maps, row) for maps, row in zip(self.after, rows, strict=True)], dim=1)
 
 

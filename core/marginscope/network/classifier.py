@@ -61,6 +61,11 @@ class Classifier:
         self.outputs = as_rows(self._trace.result, _TRACED_EXAMPLES).shape[1]
         if self._head is not None:
             self.notes.append(f"The final {self._head.operation} was set aside: margins are on the logits.")
+        self.detaches = any(node.operation == "detach" for node in self._trace.nodes)
+        if self.detaches:
+            self.notes.append(
+                "The model calls detach(): the Fisher-Rao norms follow autograd, and stop there."
+            )
         self._chain: Chain | None = None
         self.chain_reason: str | None = None
         try:
@@ -100,7 +105,8 @@ class Classifier:
 
     def prepare(self, x: Tensor) -> Tensor:
         """The inputs as the model sees them, in a copy that it may overwrite."""
-        return x.detach().to(self.device, self.dtype, copy=True)
+        dtype = self.dtype if self.dtype.is_floating_point else x.dtype
+        return x.detach().to(self.device, dtype, copy=True)
 
     def logits(self, x: Tensor, tensors: Tensors | None = None) -> Tensor:
         """`tensors` stand in for the parameters and buffers of their names."""

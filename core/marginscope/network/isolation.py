@@ -21,7 +21,7 @@ def isolated(model: nn.Module) -> Iterator[None]:
         stack.enter_context(torch.no_grad())
         stack.enter_context(_kept_random_state(device))
         stack.enter_context(_full_precision(device))
-        stack.enter_context(kept_tensors(model, parameters=has_own_train))
+        stack.enter_context(_kept_tensors(model, parameters=has_own_train))
         stack.enter_context(_eval_mode(model))
         # Nothing is compiled unless the compiler is loaded, and loading it takes seconds.
         if "torch._dynamo" in sys.modules:
@@ -36,26 +36,35 @@ def device_of(model: nn.Module) -> torch.device:
 
 
 @contextmanager
-def kept_tensors(model: nn.Module, parameters: bool) -> Iterator[None]:
+def undoing_changes(model: nn.Module) -> Iterator[None]:
+    """For code that may do anything to the model: step it, convert it, or switch its mode."""
+    with _kept_tensors(model, parameters=True), _eval_mode(model):
+        yield
+
+
+@contextmanager
+def _kept_tensors(model: nn.Module, parameters: bool) -> Iterator[None]:
     """Undo changes to buffers and tensor attributes, and if asked to parameters and their gradients."""
     bindings: list[tuple[Any, str, Tensor]] = []
     for module in model.modules():
-        for holder in (vars(module), module._buffers):
+        for holder in (vars(module), module._buffers, module._parameters):
             bindings += [(holder, name, value) for name, value in holder.items() if isinstance(value, Tensor)]
     gradients = [(parameter, parameter.grad) for parameter in model.parameters()] if parameters else []
     kept = [*model.buffers(), *(tensor for pair in gradients for tensor in pair if tensor is not None)]
-    copies = [(tensor, tensor.detach().clone()) for tensor in kept if tensor.layout == torch.strided]
+    copies = [(t, t.data, t.detach().clone()) for t in kept if t.layout == torch.strided]
     try:
         yield
     finally:
         for holder, name, value in bindings:
             holder[name] = value
+        # Through `data`, so that a backward pass that the caller has pending stays valid.
+        for tensor, memory, copy in copies:
+            if tensor.data_ptr() != memory.data_ptr():
+                tensor.data = memory
+            if not torch.equal(memory, copy):
+                memory.copy_(copy)
         for parameter, gradient in gradients:
             parameter.grad = gradient
-        for tensor, copy in copies:
-            # Writing an unchanged tensor would invalidate a backward pass that the caller has pending.
-            if not torch.equal(tensor, copy):
-                tensor.data.copy_(copy)
 
 
 @contextmanager

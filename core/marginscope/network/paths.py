@@ -53,7 +53,7 @@ def _identity(operator: Diagonal, after: tuple[FixedMap, ...] = ()) -> ChainLaye
 
 
 def _closed(path: Path, identity_in: Diagonal, identity_out: Diagonal) -> list[ChainLayer]:
-    """The path as layers alone: a fixed map at either end needs an identity between it and the fork or sum."""
+    """The path as layers alone. An identity parts a fixed map at either end from the fork or the sum."""
     layers = list(path.layers)
     if path.before or not layers:
         layers.insert(0, _identity(identity_in, tuple(path.before)))

@@ -6,6 +6,7 @@ does not build up with depth, dead units hide nothing, and a mismatch has a plac
 """
 
 from collections.abc import Callable
+from math import isfinite
 
 import torch
 from torch import Tensor
@@ -17,7 +18,7 @@ from marginscope.network.unavailable import UnavailableError
 
 Visitor = Callable[[Node, Tensor], None]
 
-# Relative to the largest output. Half precision gets the rounding error of a few operations.
+# Relative to the largest output. The rounding error of a few operations comes on top.
 _TOLERANCE = 1e-4
 _ROUNDING_STEPS = 16
 
@@ -40,26 +41,31 @@ def check_chain(chain: Chain, trace: Trace, logits: Node, retrace: Callable[[Vis
     if [node.operation for node in again.nodes] != [node.operation for node in trace.nodes]:
         raise UnavailableError(f"{trace.nodes[0].place.opening} does not make the same calls on every pass.")
 
-    def compare(x: Tensor, node: Node, name: str) -> None:
-        expected = precise(given[node.index]).reshape(len(x), -1).to(x.device)
-        rounding = torch.finfo(given[node.index].dtype).eps if given[node.index].is_floating_point() else 0
-        allowed = max(_TOLERANCE, _ROUNDING_STEPS * rounding) * expected.abs().max()
-        if not expected.isfinite().all():
-            raise UnavailableError(f"Layer `{name}` overflows by itself, so the chain cannot be checked.")
-        if x.shape != expected.shape or not (x - expected).abs().max() <= allowed:
-            raise UnavailableError(
-                f"The chain does not reproduce the model between `{name}` and {node.place}. "
-                "A likely cause is an in-place change through a view, or a weight that changes in the pass."
-            )
-
     def restart(index: int) -> Tensor:
         return precise(entering[index]).reshape(len(entering[index]), -1).to(chain.layers[0].device)
 
-    x, name = apply_maps(chain.before, restart(0)), "input"
+    x, name, largest = apply_maps(chain.before, restart(0)), "input", 0.0
     for layer in chain.layers:
         if layer.source is not None:
             if layer.source.index > 0:
-                compare(x, layer.source, name)
-            x, name = restart(layer.source.index), layer.name
-        x = layer.apply(x)
-    compare(x, logits, name)
+                _compare(x, given[layer.source.index], largest, name, layer.source)
+            x, name, largest = restart(layer.source.index), layer.name, 0.0
+        product = layer.multiply(x)
+        largest = max(largest, float(product.abs().max()))
+        x = layer.activate(product + layer.bias())
+    _compare(x, given[logits.index], largest, name, logits)
+
+
+def _compare(x: Tensor, given: Tensor, largest: float, start: str, end: Node) -> None:
+    """`largest` is the largest sum on the way. Its rounding error remains where the output is nearly zero."""
+    expected = precise(given).reshape(len(x), -1).to(x.device)
+    size = float(expected.abs().max())
+    if not isfinite(size):
+        raise UnavailableError(f"Layer `{start}` overflows by itself, so the chain cannot be checked.")
+    precision = torch.finfo(given.dtype if given.is_floating_point() else torch.float64)
+    allowed = _TOLERANCE * size + _ROUNDING_STEPS * precision.eps * max(size, largest) + precision.tiny
+    if x.shape != expected.shape or not (x - expected).abs().max() <= allowed:
+        raise UnavailableError(
+            f"The chain does not reproduce the model between `{start}` and {end.place}. "
+            "A likely cause is an in-place change through a view, or a weight that changes in the pass."
+        )
