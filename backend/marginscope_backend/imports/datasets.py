@@ -32,7 +32,7 @@ class DatasetImport:
     name: str
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
     status: Literal["running", "finished", "failed", "cancelled"] = "running"
-    activity: str = "Waiting for other imports"
+    activity: str = "Waiting to start"
     progress: float | None = None
     error: str | None = None
     error_option: str | None = None

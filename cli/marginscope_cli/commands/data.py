@@ -14,8 +14,8 @@ from marginscope_cli.connection import TokenOption, UrlOption, connect
 Name = Annotated[str, typer.Argument(help="The name that specs use for it.")]
 
 
-def _table_option(help_text: str, *names: str) -> Any:
-    return typer.Option(*names, help=help_text, rich_help_panel="Tables")
+def _table_option(help_text: str) -> Any:
+    return typer.Option(help=help_text, rich_help_panel="Tables")
 
 
 def register(app: typer.Typer) -> None:
@@ -28,7 +28,7 @@ def register(app: typer.Typer) -> None:
 
 def add(
     name: Name,
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files, archives or folders.")],
+    paths: Annotated[list[Path], typer.Argument(help="Files, archives or folders.")],
     replace: Annotated[
         bool, typer.Option("--replace", help="Point a name that is taken at this data.")
     ] = False,

@@ -23,6 +23,7 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
 # In order of preference: commas and spaces also occur inside the cells of the other kinds.
 DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 _SAMPLE_ROWS = 200
+_SHEET_ROWS = 2**20  # all that the xlsx format allows
 _OTHER_SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")
 
 
@@ -171,7 +172,7 @@ def _read_workbook(file: Member, options: TableOptions, limits: Limits) -> Cells
 
 def _sheet_rows(sheet: Any) -> Iterator[Row]:
     sheet.reset_dimensions()  # some programs record a wrong size, which would cut the table short
-    for number, row in enumerate(sheet.iter_rows(values_only=True), start=1):
+    for number, row in enumerate(itertools.islice(sheet.iter_rows(values_only=True), _SHEET_ROWS), start=1):
         yield number, [_cell_text(value) for value in row]
 
 

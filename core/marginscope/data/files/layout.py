@@ -9,6 +9,7 @@ from marginscope.data.files.numbers import is_missing, is_number
 from marginscope.errors import InputError
 
 _SAMPLE_ROWS = 60
+_MOST_FOOTNOTES = 20
 # A row that holds one of these is a header, even if its other names are numbers.
 _HEADINGS = frozenset({"label", "labels", "class", "target", "split", "epoch", "margin"})
 _SUMMARY = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|mean|average", re.IGNORECASE)
@@ -47,7 +48,9 @@ def find_layout(name: str, rows: list[Row], has_header: bool | None) -> Layout:
         first = next(at for at, cell in enumerate(header) if cell)
         header[first] = header[first].removeprefix("# ")  # as numpy.savetxt writes it
     end = len(body)
-    while end > 1 and _is_footnote(_stripped(body[end - 1][1]), width, body):
+    while end > max(1, len(body) - _MOST_FOOTNOTES) and _is_footnote(
+        _stripped(body[end - 1][1]), width, body
+    ):
         end -= 1
     if end < len(body):
         notes.append(f"Skipped {_span(body[end:])} below the table.")

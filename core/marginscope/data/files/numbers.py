@@ -24,7 +24,9 @@ def _pattern(decimal: str, group: str) -> re.Pattern[str]:
 
 
 _PATTERNS = {"point": _pattern(r"\.", ","), "comma": _pattern(",", r"\.")}
-_PLAIN = re.compile(r"-?\d+\.\d{4,}(?:[eE][-+]?\d+)?", re.ASCII)
+# What programs write, which makes up most of any large table.
+_WHOLE = re.compile(r"-?\d+", re.ASCII)
+_POINT_ONLY = re.compile(r"-?(?:0\.\d+|\d+\.(?:\d{1,2}|\d{4,}))(?:[eE][-+]?\d+)?", re.ASCII)
 
 
 def is_missing(text: str) -> bool:
@@ -37,7 +39,9 @@ def is_number(text: str) -> bool:
 
 def readings(text: str) -> tuple[float | None, float | None]:
     """The value of `text` with a decimal point and with a decimal comma; None where it has none."""
-    if _PLAIN.fullmatch(text):
+    if _WHOLE.fullmatch(text):
+        return float(text), float(text)
+    if _POINT_ONLY.fullmatch(text):
         return float(text), None
     if text.lower().lstrip("+-") in ("inf", "infinity"):
         infinity = -math.inf if text.startswith("-") else math.inf

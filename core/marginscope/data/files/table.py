@@ -141,10 +141,7 @@ def read_table(file: Member, options: TableOptions, limits: Limits) -> Table:
     if layout is None or not layout.body:
         raise InputError(f"{file.name} has no rows of data.")
     headings = _headings(file.name, cells, layout)
-    grid = np.full((len(layout.body), len(headings)), "", object)
-    for target, (_, row) in zip(grid, layout.body, strict=True):
-        target[: len(row)] = row
-    columns = [_column(at + 1, heading, grid[:, at]) for at, heading in enumerate(headings)]
+    columns = _columns(headings, layout)
     return Table(
         name=file.name,
         columns=[column for column in columns if column.heading or column.texts != [""]],
@@ -183,10 +180,19 @@ def _has_row_names(layout: Layout) -> bool:
     return len(set(names)) == len(names) and not any(re.fullmatch(r"-?\d+\.\d+|-\d+|0", n) for n in names)
 
 
-def _column(number: int, heading: str, cells: np.ndarray) -> Column:
-    raw_codes, raw_texts = pd.factorize(cells)
-    codes, texts = pd.factorize(np.array([_tidy(text) for text in raw_texts], object))
-    return Column(number, heading, codes.astype(np.int32)[raw_codes], texts.tolist())
+def _columns(headings: list[str], layout: Layout) -> list[Column]:
+    grid = np.full((len(layout.body), len(headings)), "", object)
+    for target, (_, row) in zip(grid, layout.body, strict=True):
+        target[: len(row)] = row
+    # In the order that the texts lie in memory, which is several times faster than column by column.
+    raw_codes, raw_texts = pd.factorize(grid.ravel())
+    tidy_codes, texts = pd.factorize(np.array([_tidy(text) for text in raw_texts], object))
+    by_column = tidy_codes.astype(np.int32)[raw_codes].reshape(grid.shape).T
+    columns = []
+    for number, (heading, cells) in enumerate(zip(headings, by_column, strict=True), start=1):
+        codes, used = pd.factorize(cells)
+        columns.append(Column(number, heading, codes.astype(np.int32), texts[used].tolist()))
+    return columns
 
 
 def _tidy(text: str) -> str:

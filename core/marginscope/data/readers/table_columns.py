@@ -60,8 +60,8 @@ def _is_index(table: Table, column: Column) -> bool:
     distinct = len(column.texts) == rows
     first = column is table.columns[0]
     if not table.has_header:
-        counts_up = column.texts in ([str(start + row) for row in range(rows)] for start in (0, 1))
-        return first and rows > 4 and counts_up
+        counts = ([str(start + row) for row in range(rows)] for start in (0, 1))
+        return first and rows > 4 and column.texts in counts
     whole = all(text.isdigit() for text in column.texts)
     if _INDEX_NAME.fullmatch(column.heading.lower()) and (first or column.heading):
         # An index repeats after pandas.concat, but still takes more values than a label does.

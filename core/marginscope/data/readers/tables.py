@@ -1,5 +1,6 @@
 """One table, or a training and a test table, as a data set."""
 
+from collections import defaultdict, deque
 from dataclasses import replace
 
 import numpy as np
@@ -21,11 +22,16 @@ def read_tables(files: list[Member], reading: Reading) -> Dataset:
         for note in tables[-1].notes:
             reading.note(note)
     roles = assign_columns(tables[0], reading)
-    if len(tables) == 2 and _counterpart(tables, roles.label) is None:
+    sources = _line_up(tables)
+    if len(sources[roles.label]) < len(tables):
         reading.note(f"Left out {tables.pop().name}, which has no labels.")
+        sources = _line_up(tables)
+    for column in roles.inputs:
+        if len(sources[column]) < len(tables):
+            raise InputError(f"{tables[1].name} lacks the column {column.name}, which {tables[0].name} has.")
 
-    y, has_label = read_labels(_sources(tables, roles.label), roles.label in roles.categorical, reading)
-    names, x = _read_inputs(tables, roles, reading)
+    y, has_label = read_labels(sources[roles.label], roles.label in roles.categorical, reading)
+    names, x = _read_inputs(sources, roles, reading)
     kept = has_label & ~np.isnan(x).any(axis=1) if reading.options.missing == "drop" else has_label
     if not kept.all():
         reading.note(f"Left out {(~kept).sum():,} of {len(kept):,} rows for their missing values.")
@@ -52,41 +58,42 @@ def _choose_files(files: list[Member], reading: Reading) -> list[Member]:
     return [group[0] for group in chosen]
 
 
-def _counterpart(tables: list[Table], column: Column) -> Column | None:
-    """The test table's column for one of the training table's."""
-    train, test = tables
-    if train.has_header and test.has_header:
-        namesakes = [[c for c in table.columns if c.name.lower() == column.name.lower()] for table in tables]
-        return dict(zip(*namesakes, strict=False)).get(column)
-    if len(train.columns) != len(test.columns):
-        raise InputError(
-            f"{train.name} has {len(train.columns)} columns, but {test.name} has {len(test.columns)}."
-        )
-    return test.columns[train.columns.index(column)]
+def _line_up(tables: list[Table]) -> dict[Column, list[Source]]:
+    """Each column of the first table, with the test table's column for it where there is one."""
+    train = tables[0]
+    sources = {column: [(train, column)] for column in train.columns}
+    for test in tables[1:]:
+        by_name = train.has_header and test.has_header
+        if not by_name and len(train.columns) != len(test.columns):
+            raise InputError(
+                f"{train.name} has {len(train.columns)} columns, but {test.name} has {len(test.columns)}."
+            )
+        # Columns of one name are paired in their order, and so are columns without names.
+        waiting: defaultdict[str, deque[Column]] = defaultdict(deque)
+        for column in test.columns:
+            waiting[column.heading.lower() if by_name else ""].append(column)
+        for column in train.columns:
+            if namesakes := waiting[column.heading.lower() if by_name else ""]:
+                sources[column].append((test, namesakes.popleft()))
+    return sources
 
 
-def _sources(tables: list[Table], column: Column) -> list[Source]:
-    if len(tables) == 1:
-        return [(tables[0], column)]
-    counterpart = _counterpart(tables, column)
-    if counterpart is None:
-        raise InputError(f"{tables[1].name} lacks the column {column.name}, which {tables[0].name} has.")
-    return [(tables[0], column), (tables[1], counterpart)]
-
-
-def _read_inputs(tables: list[Table], roles: ColumnRoles, reading: Reading) -> tuple[list[str], np.ndarray]:
+def _read_inputs(
+    sources: dict[Column, list[Source]], roles: ColumnRoles, reading: Reading
+) -> tuple[list[str], np.ndarray]:
     names: list[str] = []
     blocks = []
     for at, column in enumerate(roles.inputs):
         reading.progress("Reading columns", at / len(roles.inputs))
-        new_names, block = read_input(_sources(tables, column), column in roles.categorical, reading)
+        new_names, block = read_input(sources[column], column in roles.categorical, reading)
         names += new_names
         blocks.append(block)
         reading.limits.check("max_dataset_bytes", 8 * len(block) * len(names), "The data set")
     if any("comma" in column.marks for column in roles.inputs if column.is_numeric):
         reading.note("Read commas in numbers as decimal marks.")
-    # Adding zero turns −0.0 into 0.0, which spreadsheets do not keep apart.
-    return names, np.hstack(blocks) + 0.0
+    x = np.hstack(blocks)
+    x += 0.0  # turns −0.0 into 0.0, which spreadsheets do not keep apart
+    return names, x
 
 
 def _split_rows(

@@ -35,7 +35,7 @@ def _inputs(place: str, x: np.ndarray, reading: Reading) -> np.ndarray:
     if x.dtype.kind == "f" and not max(-float(x.min()), float(x.max())) <= LARGEST_INPUT:
         index = np.unravel_index(np.argmax(np.abs(x)), x.shape)
         raise InputError(
-            f"{place} holds {x[index]} at index {[int(at) for at in index]}. Inputs must be finite in float32."
+            f"{place} holds {x[index]} at index {[int(at) for at in index]}. Inputs must be finite floats."
         )
     if x.ndim <= 2:
         reading.limits.check("max_dataset_bytes", x.size * 8, f"{place}, as a table of 8-byte numbers,")
