@@ -1,0 +1,67 @@
+"""What a study is made of: at each scale a sweep, figures and claims."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, TypeVar
+
+from marginscope.specs import RunSpec, SweepSpec
+from marginscope_backend.studies.rules import Check
+from marginscope_backend.studies.setups import SEEDS, Partial, Scale
+
+Setup = TypeVar("Setup")
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One chart of a dashboard view. `params` are that view's URL parameters."""
+
+    name: str
+    title: str
+    view: Literal["margins", "norms", "bounds", "layers"]
+    chart: str
+    params: Mapping[str, str]
+    conditions: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What a paper says, and the checks that must all hold for it."""
+
+    name: str
+    statement: str
+    checks: Sequence[Check]
+
+
+@dataclass(frozen=True)
+class Design:
+    """A study at one scale. A condition is a named change to `base`, which is trained once for each seed."""
+
+    setup: str
+    base: Partial
+    conditions: Mapping[str, Partial]
+    figures: Sequence[Figure]
+    claims: Sequence[Claim]
+    seeds: Sequence[int] = tuple(SEEDS)
+
+    def sweep(self, name: str = "sweep") -> SweepSpec:
+        variants = [{"name": condition, **changes} for condition, changes in self.conditions.items()]
+        return SweepSpec(name=name, base=self.base, variants=variants, seeds=list(self.seeds))
+
+    @cached_property
+    def runs(self) -> list[tuple[str, RunSpec]]:
+        """Each run with its condition."""
+        conditions = [condition for condition in self.conditions for _ in self.seeds]
+        return list(zip(conditions, self.sweep().expand(), strict=True))
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    title: str
+    source: str
+    designs: Mapping[Scale, Design]
+
+
+def at_each_scale(design: Callable[[Setup], Design], setups: Mapping[Scale, Setup]) -> dict[Scale, Design]:
+    return {scale: design(setup) for scale, setup in setups.items()}

@@ -1,0 +1,132 @@
+"""The numbers that claims are about. Each is one number of one run, read from its stored snapshots."""
+
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from marginscope.analysis.normalizers import RAW, divisor, look_up, measures_behind
+from marginscope.analysis.ramp import DEFAULT_QUANTILE
+from marginscope.catalog import MEASURES, SERIES
+from marginscope.report import Measure
+from marginscope_backend.charts.histories import series_value
+from marginscope_backend.store.history import StoredSnapshot
+
+
+class UnavailableError(Exception):
+    """A run lacks a number. The message says why."""
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """A finished run's snapshots, in epoch order."""
+
+    snapshots: Sequence[StoredSnapshot]
+    first_zero_error_epoch: float | None
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """`measures` are those that must be loaded. `history` says that earlier snapshots must be, too."""
+
+    label: str
+    of: Callable[[Trajectory], float]
+    measures: tuple[str, ...] = ()
+    history: bool = False
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A number that every snapshot has."""
+
+    label: str
+    at: Callable[[StoredSnapshot], float]
+    measures: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Moment:
+    label: str
+    choose: Callable[[Trajectory], StoredSnapshot]
+
+
+def _number(measure: Measure) -> float:
+    if measure.value is None:
+        raise UnavailableError(measure.reason or "The value is beyond float64.")
+    return measure.value
+
+
+def _divide(top: float, bottom: float) -> float:
+    if bottom <= 0:
+        raise UnavailableError(f"A ratio would be taken to {bottom:.3g}, which is not positive.")
+    return top / bottom
+
+
+def measured(name: str, label: str) -> Reading:
+    """A measure or a series of the catalogue."""
+    if name in SERIES:
+        return Reading(label, lambda snapshot: _number(series_value(snapshot, name, DEFAULT_QUANTILE)))
+    return Reading(label, lambda snapshot: _number(look_up(snapshot.measures, name)), (MEASURES[name].name,))
+
+
+def median_margin(normalizer: str = RAW, label: str = "median raw margin") -> Reading:
+    """Of the training set."""
+
+    def at(snapshot: StoredSnapshot) -> float:
+        if "train" not in snapshot.summaries:
+            raise UnavailableError(snapshot.margin_reason or "There are no training margins.")
+        by = _number(divisor(normalizer, snapshot.measures, snapshot.facts.n_train))
+        return float(snapshot.summaries["train"].quartiles[1]) / by
+
+    return Reading(label, at, tuple(measures_behind(normalizer)))
+
+
+def per_margin(reading: Reading) -> Reading:
+    gamma = measured("gamma", "γ")
+    return replace(
+        reading,
+        label=f"{reading.label} over γ({DEFAULT_QUANTILE})",
+        at=lambda snapshot: _divide(reading.at(snapshot), gamma.at(snapshot)),
+    )
+
+
+def _first_zero_error(run: Trajectory) -> StoredSnapshot:
+    for snapshot in run.snapshots[:-1]:
+        if snapshot.epoch == run.first_zero_error_epoch:
+            return snapshot
+    raise UnavailableError("The training error did not reach zero before the last epoch.")
+
+
+def _two_thirds(run: Trajectory) -> StoredSnapshot:
+    last = run.snapshots[-1].epoch
+    if between := [snapshot for snapshot in run.snapshots if 0 < snapshot.epoch < last]:
+        return min(between, key=lambda snapshot: abs(snapshot.epoch - 2 * last / 3))
+    raise UnavailableError("There is no snapshot between the first and the last.")
+
+
+FIRST_ZERO_ERROR = Moment("the first zero-error epoch", _first_zero_error)
+TWO_THIRDS = Moment("the snapshot nearest to two thirds of training", _two_thirds)
+
+
+def final(reading: Reading) -> Quantity:
+    return Quantity(reading.label, lambda run: reading.at(run.snapshots[-1]), reading.measures)
+
+
+def growth(reading: Reading, since: Moment) -> Quantity:
+    """The last value over an earlier one of the same run."""
+    return Quantity(
+        f"{reading.label} at the end, over that at {since.label}",
+        lambda run: _divide(reading.at(run.snapshots[-1]), reading.at(since.choose(run))),
+        reading.measures,
+        history=True,
+    )
+
+
+def correlation(one: Reading, other: Reading) -> Quantity:
+    def of(run: Trajectory) -> float:
+        columns = [[reading.at(snapshot) for snapshot in run.snapshots] for reading in (one, other)]
+        if len(run.snapshots) < 3 or any(len(set(column)) == 1 for column in columns):
+            raise UnavailableError("A correlation needs three snapshots, and values that vary.")
+        return statistics.correlation(*columns)
+
+    label = f"Pearson correlation of {one.label} and {other.label} across snapshots"
+    return Quantity(label, of, one.measures + other.measures, history=True)

@@ -1,0 +1,238 @@
+"""The checks that make up a claim's rule.
+
+A check sees each value as its range over seeds. It holds if it is true of every choice of seeds, does not
+hold if it is true of none, and is inconclusive in between.
+"""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from marginscope_backend.studies.quantities import Quantity
+
+Verdict = Literal["holds", "does_not_hold", "inconclusive"]
+
+LEAST_SEEDS = 3
+# One tolerance for "alike", "flat" and "barely moves", so that no claim has one made to measure.
+ALIKE = 1.25
+
+
+@dataclass(frozen=True)
+class Term:
+    """A quantity of the runs of one condition, which is a named variant of the study's sweep."""
+
+    quantity: Quantity
+    condition: str
+
+
+@dataclass(frozen=True)
+class Range:
+    low: float
+    high: float
+
+    def over(self, other: "Range") -> "Range | None":
+        """All ratios of one seed to another. None unless they are all defined and none is negative."""
+        if self.low < 0 or other.low <= 0:
+            return None
+        return Range(self.low / other.high, self.high / other.low)
+
+    def __str__(self) -> str:
+        return f"{self.low:.3g} to {self.high:.3g}"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    verdict: Verdict
+    finding: str
+
+
+Ranges = Mapping[Term, Range]
+
+_NO_RATIO = Outcome("inconclusive", "A value is not positive, so there is no ratio.")
+
+
+class Check(Protocol):
+    @property
+    def terms(self) -> Sequence[Term]: ...
+
+    @property
+    def rule(self) -> str:
+        """The check in words."""
+
+    def judge(self, ranges: Ranges) -> Outcome: ...
+
+
+def combine(verdicts: Sequence[Verdict]) -> Verdict:
+    """Of a claim that needs all of its checks."""
+    return _verdict(all(one == "holds" for one in verdicts), "does_not_hold" in verdicts)
+
+
+def _verdict(always: bool, never: bool) -> Verdict:
+    return "holds" if always else "does_not_hold" if never else "inconclusive"
+
+
+def _inside(found: Range, least: float, most: float) -> Verdict:
+    return _verdict(least <= found.low and found.high <= most, found.high < least or found.low > most)
+
+
+def _listed(names: Sequence[str]) -> str:
+    quoted = [f"“{name}”" for name in names]
+    return " and ".join(filter(None, (", ".join(quoted[:-1]), quoted[-1])))
+
+
+@dataclass(frozen=True)
+class Exceeds:
+    """An ordering: `larger` is above `factor` times `smaller`."""
+
+    larger: Term
+    smaller: Term
+    factor: float = 1
+
+    @property
+    def terms(self) -> Sequence[Term]:
+        return (self.larger, self.smaller)
+
+    @property
+    def rule(self) -> str:
+        above = "is above" if self.factor == 1 else f"is more than {self.factor:g} times"
+        same = self.larger.quantity == self.smaller.quantity
+        other = "that" if same else f"the {self.smaller.quantity.label}"
+        where = "" if self.larger.condition == self.smaller.condition else f" of “{self.smaller.condition}”"
+        return f"The {self.larger.quantity.label} of “{self.larger.condition}” {above} {other}{where}."
+
+    def judge(self, ranges: Ranges) -> Outcome:
+        larger, smaller = ranges[self.larger], ranges[self.smaller]
+        verdict = _verdict(larger.low > self.factor * smaller.high, larger.high <= self.factor * smaller.low)
+        ratio = larger.over(smaller)
+        return Outcome(verdict, f"Ratio {ratio}." if ratio else f"{larger}, against {smaller}.")
+
+
+@dataclass(frozen=True)
+class Within:
+    """A value lies strictly between two fixed limits."""
+
+    term: Term
+    above: float = -math.inf
+    below: float = math.inf
+
+    @property
+    def terms(self) -> Sequence[Term]:
+        return (self.term,)
+
+    @property
+    def rule(self) -> str:
+        limits = (("above", self.above), ("below", self.below))
+        asked = " and ".join(f"{word} {limit:g}" for word, limit in limits if math.isfinite(limit))
+        return f"For “{self.term.condition}”, the {self.term.quantity.label} is {asked}."
+
+    def judge(self, ranges: Ranges) -> Outcome:
+        found = ranges[self.term]
+        least, most = math.nextafter(self.above, math.inf), math.nextafter(self.below, -math.inf)
+        return Outcome(_inside(found, least, most), f"{found}.")
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """One value over another is within `ALIKE` of a published ratio."""
+
+    top: Term
+    bottom: Term
+    published: float
+
+    @property
+    def terms(self) -> Sequence[Term]:
+        return (self.top, self.bottom)
+
+    @property
+    def rule(self) -> str:
+        return (
+            f"The {self.top.quantity.label} of “{self.top.condition}” over that of “{self.bottom.condition}” "
+            f"is within a factor of {ALIKE:g} of {self.published:g}."
+        )
+
+    def judge(self, ranges: Ranges) -> Outcome:
+        if not (ratio := ranges[self.top].over(ranges[self.bottom])):
+            return _NO_RATIO
+        return Outcome(_inside(ratio, self.published / ALIKE, self.published * ALIKE), f"Ratio {ratio}.")
+
+
+@dataclass(frozen=True)
+class _Across:
+    quantity: Quantity
+    conditions: Sequence[str]
+
+    @property
+    def terms(self) -> Sequence[Term]:
+        return [Term(self.quantity, condition) for condition in self.conditions]
+
+
+class Alike(_Across):
+    """No condition's value is more than `ALIKE` times another's."""
+
+    @property
+    def rule(self) -> str:
+        return (
+            f"The {self.quantity.label} differs by a factor of at most {ALIKE:g} "
+            f"among {_listed(self.conditions)}."
+        )
+
+    def judge(self, ranges: Ranges) -> Outcome:
+        found = [ranges[term] for term in self.terms]
+        if any(one.low <= 0 for one in found):
+            return _NO_RATIO
+        pairs = list(itertools.permutations(found, 2))
+        least = max(1, *(one.low / other.high for one, other in pairs))
+        spread = Range(least, max(one.high / other.low for one, other in pairs))
+        return Outcome(_inside(spread, 1, ALIKE), f"Largest over smallest {spread}.")
+
+
+def _order(one: Range, other: Range) -> int:
+    """Zero where the ranges overlap."""
+    return (one.low > other.high) - (one.high < other.low)
+
+
+class Monotone(_Across):
+    """The conditions are strictly ordered as listed, upwards or downwards."""
+
+    @property
+    def rule(self) -> str:
+        return f"The {self.quantity.label} rises at every step, or falls, along {_listed(self.conditions)}."
+
+    def judge(self, ranges: Ranges) -> Outcome:
+        steps = [_order(ranges[late], ranges[early]) for early, late in itertools.pairwise(self.terms)]
+        verdict = _verdict(set(steps) in ({1}, {-1}), {1, -1} <= set(steps))
+        counts = (steps.count(step) for step in (1, -1, 0))
+        return Outcome(verdict, "Steps: {} up, {} down, {} overlapping.".format(*counts))
+
+
+@dataclass(frozen=True)
+class SameOrder:
+    """Several quantities rank the conditions alike."""
+
+    quantities: Sequence[Quantity]
+    conditions: Sequence[str]
+
+    @property
+    def terms(self) -> Sequence[Term]:
+        return [Term(quantity, condition) for quantity in self.quantities for condition in self.conditions]
+
+    @property
+    def rule(self) -> str:
+        return (
+            f"Of the pairs among {_listed(self.conditions)}, none is ordered in opposite ways by two of "
+            f"{_listed([quantity.label for quantity in self.quantities])}, and all of these order more than "
+            "half of the pairs alike. One opposite pair refutes it."
+        )
+
+    def judge(self, ranges: Ranges) -> Outcome:
+        orders = [
+            {_order(ranges[Term(by, one)], ranges[Term(by, other)]) for by in self.quantities}
+            for one, other in itertools.combinations(self.conditions, 2)
+        ]
+        alike = sum(order in ({1}, {-1}) for order in orders)
+        opposite = sum({1, -1} <= order for order in orders)
+        overlapping = len(orders) - alike - opposite
+        verdict = _verdict(not opposite and 2 * alike > len(orders), opposite > 0)
+        return Outcome(verdict, f"Pairs: {alike} alike, {opposite} opposite, {overlapping} overlapping.")
