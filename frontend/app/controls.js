@@ -100,7 +100,7 @@ export function checkbox(label, checked, onchange) {
 }
 
 /**
- * A button that opens a panel below itself. Escape or a click outside closes it.
+ * A button that opens a panel beside itself. Escape or a click outside closes it.
  * @param {string} label
  * @param {(panel: HTMLElement) => void} onopen fills the panel
  * @param {Record<string, any>} [attributes] of the button
@@ -112,10 +112,15 @@ export function popover(label, onopen, attributes = {}) {
   panel.addEventListener("beforetoggle", (event) => {
     if (/** @type {ToggleEvent} */ (event).newState !== "open") return;
     onopen(panel);
-    const { left, right, bottom } = opener.getBoundingClientRect();
-    const towardsLeft = left > innerWidth / 2;
-    panel.style.inset = `${bottom + 4}px ${towardsLeft ? `${innerWidth - right}px auto auto` : `auto auto ${left}px`}`;
-    panel.style.maxHeight = `${Math.max(160, innerHeight - bottom - 20)}px`;
+    const { left, right, top, bottom } = opener.getBoundingClientRect();
+    const [leftwards, upwards] = [left > innerWidth / 2, bottom > 0.6 * innerHeight];
+    Object.assign(panel.style, {
+      top: upwards ? "auto" : `${bottom + 4}px`,
+      bottom: upwards ? `${innerHeight - top + 4}px` : "auto",
+      left: leftwards ? "auto" : `${left}px`,
+      right: leftwards ? `${innerWidth - right}px` : "auto",
+      maxHeight: `${(upwards ? top : innerHeight - bottom) - 20}px`,
+    });
   });
   return el("span", { class: "popover-anchor" }, opener, panel);
 }

@@ -13,6 +13,8 @@ export function serially(task) {
   let running = null;
   let wanted = false;
   const drain = async () => {
+    // `running` must be set before the task starts, since the task may itself ask for another run.
+    await null;
     try {
       while (wanted) {
         wanted = false;

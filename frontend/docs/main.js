@@ -12,6 +12,8 @@ import { tryIt } from "./try-it.js";
 /** @typedef {{id: string, method: string, path: string, operation: import("../forms/schema.js").Operation}} Route */
 
 const PREFIX = "/api/v1";
+// From last to first. Other tags follow them.
+const FIRST_TAGS = ["data sets", "sweeps", "snapshots", "runs"];
 
 /** @param {string} method */
 function methodBadge(method) {
@@ -79,7 +81,8 @@ function draw(openApi) {
       return { id, method: method.toUpperCase(), path, operation };
     }),
   );
-  const groups = [...Map.groupBy(routes, ({ operation }) => operation.tags?.[0] ?? "other")];
+  const byTag = Map.groupBy(routes, ({ operation }) => operation.tags?.[0] ?? "other");
+  const groups = [...byTag].sort(([one], [other]) => FIRST_TAGS.indexOf(other) - FIRST_TAGS.indexOf(one));
   const entry = (/** @type {Route} */ { id, method, path }) =>
     el("a", { href: `#${id}` }, el("span", null, method), " ", path.replace(PREFIX, ""));
   fill(

@@ -8,7 +8,7 @@ import { loadRuns, selectedIds } from "../app/selection.js";
 import { go, onStateChange, readState, toFragment } from "../app/state.js";
 import { pageGroups } from "../pages/index.js";
 import { noSelection } from "./no-selection.js";
-import { showLostServer, showWorkerNotice } from "./notices.js";
+import { isServerLost, showLostServer, showWorkerNotice } from "./notices.js";
 import { openView } from "./open-view.js";
 import { mountSidebar } from "./sidebar.js";
 import { mountTopBar } from "./top-bar.js";
@@ -21,7 +21,6 @@ const sidebar = mountSidebar();
 let open;
 /** @type {{ids: string[] | null, runs: import("../app/view.js").Run[]} | undefined} The last one loaded. */
 let selection;
-let serverLost = false;
 
 function selectionIsCurrent() {
   return selection !== undefined && JSON.stringify(selection.ids) === JSON.stringify(selectedIds());
@@ -32,7 +31,7 @@ function draw() {
   if (!selection || !selectionIsCurrent()) return;
   const { ids, runs } = selection;
   const hasRuns = sidebar.hasRuns();
-  sidebar.showSelected(runs);
+  sidebar.showSelected(selection);
   if (runs.length) open.show(runs);
   else if (hasRuns !== null) open.cover([ids, hasRuns], () => noSelection(ids, hasRuns));
 }
@@ -69,13 +68,11 @@ async function poll() {
   try {
     /** @type {[import("../app/view.js").Schemas["WorkerList"], unknown]} */
     const [workers] = await Promise.all([api.get("workers"), open?.view.usesSelection && refreshSelection()]);
+    if (isServerLost() || open?.view.polls) open?.invalidate();
     showWorkerNotice(workers);
-    if (serverLost || open?.view.polls) open?.invalidate();
-    serverLost = false;
     draw();
     return workers.queued > 0 || workers.items.some((worker) => worker.run_id);
   } catch (error) {
-    serverLost = true;
     showLostServer(error);
     return true;
   }

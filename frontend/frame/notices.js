@@ -11,17 +11,25 @@ const WORKER_GRACE_MS = 8000;
 
 /** @type {number | null} */
 let unservedSince = null;
+let serverLost = false;
+
+/** Whether the last poll failed. */
+export function isServerLost() {
+  return serverLost;
+}
 
 /** @param {unknown} error why a poll failed */
 export function showLostServer(error) {
   const away = error instanceof ApiError && error.unreachable;
   const text = `${messageOf(error)} ${away ? "This page keeps trying, and catches up by itself." : ""}`;
   unservedSince = null;
+  serverLost = true;
   refill(byId("notices"), text, () => notice("error", text));
 }
 
 /** @param {import("../app/view.js").Schemas["WorkerList"]} workers */
 export function showWorkerNotice({ total, unserved }) {
+  serverLost = false;
   unservedSince = unserved ? (unservedSince ?? Date.now()) : null;
   const overdue = unservedSince !== null && Date.now() - unservedSince >= WORKER_GRACE_MS;
   const cause = total ? "for a device that no live worker has" : "and no worker is alive";

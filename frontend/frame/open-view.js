@@ -6,6 +6,7 @@ import { messageOf } from "../app/dialogs.js";
 import { byId, el, fill, refill } from "../app/dom.js";
 import { serially } from "../app/polling.js";
 import { readState } from "../app/state.js";
+import { isServerLost } from "./notices.js";
 import { currentTheme } from "./theme.js";
 
 /** @typedef {import("../app/view.js").Run} Run */
@@ -42,8 +43,8 @@ export function openView(view) {
       if (closing.signal.aborted) return;
       shown = null;
       if (!(error instanceof ApiError)) reportError(error);
-      // The frame already says so when the server is away.
-      const message = error instanceof ApiError && error.unreachable ? null : messageOf(error);
+      const saidAlready = error instanceof ApiError && error.unreachable && isServerLost();
+      const message = saidAlready ? null : messageOf(error);
       refill(problem, message, () => message && notice("error", message));
     }
     loading.remove();

@@ -17,6 +17,8 @@ import { epochText, progressBar, STATUS_KINDS } from "../app/status.js";
 const PAGE_SIZE = 50;
 const MAX_LISTED = 500;
 
+/** @typedef {Run & {startsGroup: boolean, sweepName?: string}} Listed */
+
 /** @param {Run} run */
 function summary(run) {
   if (run.status === "running") return run.activity ?? `epoch ${epochText(run) || 0}`;
@@ -26,7 +28,7 @@ function summary(run) {
 }
 
 /**
- * @param {Run} first
+ * @param {Listed} first
  * @param {() => string[]} currentIds
  */
 function runItem({ id, number }, currentIds) {
@@ -35,6 +37,7 @@ function runItem({ id, number }, currentIds) {
     selectRuns(box.checked ? [...others, id] : others);
   };
   const box = el("input", { type: "checkbox", onchange });
+  const sweep = el("p", { class: "run-item-sweep truncate" });
   const name = el("span", { class: "run-item-name" });
   const details = el("a", { title: "Details", "aria-label": `Details of run #${number}` }, `#${number}`);
   const state = el("span", { class: "truncate" });
@@ -43,10 +46,14 @@ function runItem({ id, number }, currentIds) {
   const element = el(
     "li",
     { class: "run-item" },
+    sweep,
     el("label", null, box, name),
     el("div", { class: "run-item-state" }, details, state, progress, only),
   );
-  const update = (/** @type {Run} */ run) => {
+  const update = (/** @type {Listed} */ run) => {
+    element.classList.toggle("starts-group", run.startsGroup);
+    sweep.hidden = !run.sweepName;
+    sweep.textContent = run.sweepName ?? "";
     box.checked = currentIds().includes(id);
     element.style.setProperty("--swatch", shownColor(run));
     refill(name, run.name, () => run.name);
@@ -58,6 +65,20 @@ function runItem({ id, number }, currentIds) {
     fill(progress, progressBar(run));
   };
   return { element, update };
+}
+
+/**
+ * A sweep's runs are named by their cell alone, so the sweep's name stands over the first of them.
+ * @param {Run[]} runs
+ * @param {Schemas["Sweep"][]} sweeps
+ * @returns {Listed[]}
+ */
+function inGroups(runs, sweeps) {
+  return runs.map((run, place) => {
+    const isFirst = run.sweep_id !== runs[place - 1]?.sweep_id;
+    const sweepName = isFirst ? sweeps.find(({ id }) => id === run.sweep_id)?.name : undefined;
+    return { ...run, startsGroup: isFirst && place > 0, sweepName };
+  });
 }
 
 /**
@@ -82,6 +103,10 @@ export function mountSidebar() {
   let listed = null;
   /** @type {Run[]} */
   let selected = [];
+  /** @type {Schemas["Sweep"][]} */
+  let sweeps = [];
+  /** @type {string[] | null} */
+  let loadedFor = null;
   const currentIds = () => selectedIds() ?? selected.map((run) => run.id);
   const narrow = (/** @type {Partial<typeof query>} */ changes) => {
     Object.assign(query, { limit: PAGE_SIZE }, changes);
@@ -93,7 +118,7 @@ export function mountSidebar() {
   const list = el("ul", { class: "run-list" });
   const showRuns = keyedList(
     list,
-    (/** @type {Run} */ run) => run.id,
+    (/** @type {Listed} */ run) => run.id,
     (run) => runItem(run, currentIds),
   );
   const listEnd = el("div", { class: "run-list-end muted" });
@@ -126,8 +151,9 @@ export function mountSidebar() {
     const { items, total } = listed;
     const narrowed = Boolean(query.search || query.sweep);
     const older = narrowed ? [] : selected.filter((run) => !items.some((item) => item.id === run.id)).reverse();
-    showRuns([...items, ...older]);
-    count.textContent = `${formatCount(selected.length)} selected`;
+    showRuns(inGroups([...items, ...older], sweeps));
+    const missing = loadedFor ? loadedFor.length - selected.length : 0;
+    count.textContent = `${formatCount(selected.length)} selected${missing ? `, ${missing} not found` : ""}`;
     latest.ariaPressed = String(selectedIds() === null);
     refill(listEnd, [items.length, total, narrowed], () => {
       if (total === 0) return narrowed ? "No run matches." : "No runs yet.";
@@ -137,12 +163,8 @@ export function mountSidebar() {
     });
   }
 
-  /** @param {Schemas["Sweep"][]} sweeps */
-  function drawSweeps(sweeps) {
-    const choices = [
-      { value: "", label: "In any sweep, or none" },
-      ...sweeps.map(({ id, name }) => ({ value: id, label: name })),
-    ];
+  function drawSweeps() {
+    const choices = [{ value: "", label: "Any sweep" }, ...sweeps.map(({ id, name }) => ({ value: id, label: name }))];
     if (!choices.some(({ value }) => value === query.sweep)) narrow({ sweep: "" });
     refill(
       sweepChoice,
@@ -154,18 +176,18 @@ export function mountSidebar() {
 
   addEventListener("runcolors", draw);
   return {
-    /** @param {Run[]} runs */
-    showSelected(runs) {
-      selected = runs;
+    /** @param {{ids: string[] | null, runs: Run[]}} selection */
+    showSelected({ ids, runs }) {
+      [loadedFor, selected] = [ids, runs];
       draw();
     },
     async refresh() {
-      const [runs, sweeps] = await Promise.all([
+      const [runs, sweepPage] = await Promise.all([
         api.get("runs", { query: { search: query.search || null, sweep: query.sweep || null, limit: query.limit } }),
         api.get("sweeps", { query: { limit: PAGE_SIZE } }),
       ]);
-      listed = runs;
-      drawSweeps(sweeps.items);
+      [listed, sweeps] = [runs, sweepPage.items];
+      drawSweeps();
       draw();
     },
     /** Whether the server has any run, or null before its first answer. */

@@ -23,7 +23,12 @@ export function mountTopBar(groups, onThemeChange) {
   fill(
     byId("top-bar"),
     button("Skip to content", () => byId("main").focus(), { class: "skip" }),
-    el("a", { class: "brand", href: "#/" }, el("img", { src: "icon.svg", alt: "" }), el("span", null, "marginscope")),
+    el(
+      "a",
+      { class: "brand", href: "#/", "aria-label": "marginscope" },
+      el("img", { src: "icon.svg", alt: "" }),
+      el("span", null, "marginscope"),
+    ),
     el(
       "nav",
       { "aria-label": "Pages" },

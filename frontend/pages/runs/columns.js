@@ -99,6 +99,16 @@ export function columnFor(name, labels) {
 }
 
 /**
+ * A spec's or a config's field is set to the right where these runs hold numbers in it.
+ * @param {Column} column
+ * @param {Run[]} runs
+ * @returns {Column}
+ */
+export function aligned(column, runs) {
+  return { numeric: runs.some((run) => typeof column.value(run) === "number"), ...column };
+}
+
+/**
  * The columns until the user chooses: first the fields that tell these runs apart.
  * @param {Run[]} runs
  */

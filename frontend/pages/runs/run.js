@@ -95,13 +95,13 @@ function runDetails(run) {
     el("div", { class: "contents" }),
     el("div"),
   ];
-  const [notes, log, spec, about] = ["Notes", "Log", run.spec ? "Spec" : "Config", "Record"].map(panel);
+  const [notes, log, spec, about] = ["Notes", "Log (UTC)", run.spec ? "Spec" : "Config", "Record"].map(panel);
   const measured = panel("Measures at the last snapshot");
   const logText = el("pre", {
     class: "log",
     tabindex: 0,
     role: "region",
-    "aria-label": "Log lines, with times in UTC",
+    "aria-label": "Log lines",
   });
   log.body.append(logText);
   const buttons = [

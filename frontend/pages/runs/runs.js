@@ -10,7 +10,7 @@ import { leaveEmptyPage, pageNumber, pager, scrollingCard } from "../../app/tabl
 import { noRunsYet } from "../../frame/no-selection.js";
 import { pageHeading } from "../heading.js";
 import { commandsFor } from "./actions.js";
-import { automaticColumns, columnFor, loadLabels } from "./columns.js";
+import { aligned, automaticColumns, columnFor, loadLabels } from "./columns.js";
 import { NEWEST_FIRST, runsTable } from "./table.js";
 import { ALWAYS_SHOWN, clearFilters, NARROWING, runsToolbar } from "./toolbar.js";
 
@@ -92,11 +92,8 @@ export const runsPage = {
 
         const chosen = [...new Set(params.getAll("column"))].filter((name) => name && !ALWAYS_SHOWN.includes(name));
         Object.assign(shown, { selected, columns: params.has("column") ? chosen : automaticColumns(items) });
-        table.show(
-          items,
-          shown.columns.map((name) => columnFor(name, labels)),
-          sort,
-        );
+        const columns = shown.columns.map((name) => aligned(columnFor(name, labels), items));
+        table.show({ runs: items, columns, sweeps: params.has("sweep") ? [] : options.sweeps }, sort);
         refill(
           buttons,
           [selected.length, params.get("runs")],

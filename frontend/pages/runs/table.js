@@ -10,6 +10,7 @@ import { commandsFor } from "./actions.js";
 
 /** @typedef {import("../../app/view.js").Run} Run */
 /** @typedef {import("./columns.js").Column} Column */
+/** @typedef {{runs: Run[], columns: Column[], sweeps: import("../../app/controls.js").Choice[]}} Shown */
 
 export const NEWEST_FIRST = "-number";
 
@@ -38,9 +39,9 @@ function sortingHeading({ name, label, numeric }, sort) {
 
 /**
  * @param {Run} run
- * @param {() => Column[]} columns
+ * @param {() => Shown} shown
  */
-function runRow(run, columns) {
+function runRow(run, shown) {
   const box = el("input", { type: "checkbox", onchange: () => tick([run.id], box.checked) });
   const [link, extras] = [el("a"), el("span", { class: "badges" })];
   const status = el("div", { class: "badges status" });
@@ -59,8 +60,12 @@ function runRow(run, columns) {
       part instanceof HTMLElement ? `fixed ${before.indexOf(/** @type {any} */ (part))}` : `column ${part.name}`,
     (part) => {
       if (part instanceof HTMLElement) return { element: part, update() {} };
-      const cell = el("td", { class: part.numeric && "number" });
-      return { element: cell, update: () => refill(cell, [part.value(run)], () => part.cell(run)) };
+      const cell = el("td");
+      const updateCell = (/** @type {Column | HTMLElement} */ column) => {
+        cell.classList.toggle("number", "numeric" in column && column.numeric === true);
+        refill(cell, [part.value(run)], () => part.cell(run));
+      };
+      return { element: cell, update: updateCell };
     },
   );
   const update = (/** @type {Run} */ latest) => {
@@ -70,19 +75,21 @@ function runRow(run, columns) {
     link.href = linkTo("run", { id: run.id });
     link.title = run.name;
     refill(link, run.name, () => run.name);
-    refill(extras, [run.tags, run.notes], () => [
+    const sweep = shown().sweeps.find(({ value }) => value === run.sweep_id)?.label;
+    refill(extras, [run.tags, run.notes, sweep], () => [
+      sweep && el("span", { class: "muted small truncate", title: `In the sweep “${sweep}”` }, sweep),
       run.tags.map((tag) => badge(tag)),
       run.notes && el("span", { class: "muted small explained", title: run.notes }, "notes"),
     ]);
     refill(status, statusInputs(run), () => [statusBadges(run), progressBar(run)]);
-    showCells([...before, ...columns(), after]);
+    showCells([...before, ...shown().columns, after]);
   };
   return { element, update };
 }
 
 export function runsTable() {
-  /** @type {{runs: Run[], columns: Column[]}} */
-  let shown = { runs: [], columns: [] };
+  /** @type {Shown} */
+  let shown = { runs: [], columns: [], sweeps: [] };
   const tickPage = () =>
     tick(
       shown.runs.map(({ id }) => id),
@@ -98,7 +105,7 @@ export function runsTable() {
   const showRows = keyedList(
     body,
     (/** @type {Run} */ run) => run.id,
-    (run) => runRow(run, () => shown.columns),
+    (run) => runRow(run, () => shown),
   );
   const fixed = [
     { name: "number", label: "#", numeric: true },
@@ -108,13 +115,12 @@ export function runsTable() {
   return {
     element: el("table", { class: "table runs-table" }, el("thead", null, head), body),
     /**
-     * @param {Run[]} runs
-     * @param {Column[]} columns
+     * @param {Shown} content
      * @param {string} sort
      */
-    show(runs, columns, sort) {
-      shown = { runs, columns };
-      refill(head, [columns.map(({ name }) => name), sort], () => [
+    show(content, sort) {
+      const { runs, columns } = (shown = content);
+      refill(head, [columns.map(({ name, numeric }) => [name, numeric]), sort], () => [
         el("th", { scope: "col", class: "tick" }, all),
         [...fixed, ...columns].map((column) => sortingHeading(column, sort)),
         el("th", { scope: "col", class: "row-actions" }, el("span", { class: "visually-hidden" }, "Actions")),
