@@ -124,6 +124,11 @@ def test_bad_uploads_are_refused_at_once(api, store):
     assert_nothing_left(api, store)
 
 
+def test_an_upload_may_exceed_the_limit_of_other_requests(api, store):
+    padding = bytes(store.settings.max_body_bytes)
+    assert upload(api, "t", files=idx_files() | {"padding": padding})["status"] == "finished"
+
+
 def test_the_servers_limits_reach_the_readers(api, store):
     store.settings.max_archive_members = 5
     assert "5 members" in upload(api, "t", zipped(image_files()))["error"]
