@@ -12,7 +12,7 @@ MAX_EPOCHS = 1_000_000
 
 Optimizer = Field(title="Optimizer", description="The optimizer.")
 LearningRate = Annotated[
-    Number, Field(gt=0, le=1e6, title="Learning rate", description="The step size, before any schedule.")
+    Number, Field(gt=0, le=10**6, title="Learning rate", description="The step size, before any schedule.")
 ]
 Momentum = Annotated[Number, Field(ge=0, lt=1, title="Momentum", description="Heavy-ball momentum.")]
 Fraction = Annotated[Number, Field(ge=0, lt=1)]
@@ -126,14 +126,14 @@ class KfacSpec(_Training):
     damping: Number = Field(
         default=0.01,
         ge=1e-10,
-        le=1e6,
+        le=10**6,
         title="Damping",
         description="The multiple of the identity added to the Fisher matrix, split between its factors.",
     )
     kl_clip: Number = Field(
         default=0.001,
         gt=0,
-        le=1e6,
+        le=10**6,
         title="KL clip",
         description="A step is shortened, before momentum, until its squared length in the Fisher metric "
         "is at most this.",

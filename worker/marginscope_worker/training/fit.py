@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor, nn
 
+from marginscope.network.isolation import isolated
 from marginscope_worker.training.losses import margins
 
 _FIRST_BATCH = 32
@@ -29,7 +30,8 @@ class FitCheck:
             # An exact tie is no accident of rounding: dead units or a blank input cause it.
             if ((found < -_ROUNDING * logits.abs().amax(1)) | (found == 0)).any():
                 return False
-        return all((margins(logits, y) > 0).all() for logits, y in self._in_order(progress))
+        with isolated(self.model):  # at the precision of reports
+            return all((margins(logits, y) > 0).all() for logits, y in self._in_order(progress))
 
     def loss_if_at_most(self, target: float, progress: Callable[[], None]) -> float | None:
         total = 0.0
@@ -42,9 +44,9 @@ class FitCheck:
         return loss if loss <= target else None
 
     def mean_loss(self, progress: Callable[[], None]) -> float:
-        sums = [
-            self.loss(logits.double(), y, reduction="none").sum() for logits, y in self._in_order(progress)
-        ]
+        with isolated(self.model):
+            batches = self._in_order(progress)
+            sums = [self.loss(logits.double(), y, reduction="none").sum() for logits, y in batches]
         return float(torch.stack(sums).sum()) / len(self.y)
 
     def _worst_first(self, order: Tensor, progress: Callable[[], None]) -> Iterator[tuple[Tensor, Tensor]]:

@@ -1,0 +1,91 @@
+"""Write the tables of docs/specs.md from the specs' JSON schema. The prose around them is left as it is."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from marginscope.specs import RunSpec, SweepSpec
+
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "specs.md"
+
+Schema = dict[str, Any]
+
+_TABLE = re.compile(r"(<!-- table: (?P<name>.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
+_LIMITS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
+_TYPES = {"integer": "integer", "number": "number", "boolean": "`true`, `false`", "string": "text"}
+
+
+def with_tables(page: str) -> str:
+    run = RunSpec.model_json_schema()
+    named = run["$defs"]
+    tables = {
+        "run": _table(run),
+        "data": _table(named["DataSpec"]),
+        "model": _union_table(run["properties"]["model"], named),
+        "layers": _union_table(named["LayerListSpec"]["properties"]["layers"]["items"], named),
+        "training": _union_table(run["properties"]["training"], named),
+        "measuring": _table(named["MeasuringSpec"]),
+        "sweep": _table(SweepSpec.model_json_schema()),
+    }
+    if odd := {match["name"] for match in _TABLE.finditer(page)} ^ set(tables):
+        raise SystemExit(f"{PAGE.name} needs `<!-- table: NAME -->` for each table. Check: {sorted(odd)}")
+    return _TABLE.sub(lambda match: match[1] + tables[match["name"]] + match[3], page)
+
+
+def _table(schema: Schema) -> str:
+    return _markdown(
+        ["Field", "Default", "Allowed", "Meaning"], [_row(schema, name) for name in schema["properties"]]
+    )
+
+
+def _union_table(union: Schema, named: dict[str, Schema]) -> str:
+    """The members, and then their fields. A field that is alike in several members has one row."""
+    tag, mapping = union["discriminator"]["propertyName"], union["discriminator"]["mapping"]
+    members, owners = [], dict[tuple[str, ...], list[str]]()
+    for reference in union["oneOf"]:
+        member = named[reference["$ref"].rpartition("/")[2]]
+        label = ", ".join(f"`{value}`" for value, target in mapping.items() if target == reference["$ref"])
+        members.append((label, " ".join(member["description"].split())))
+        for name in member["properties"]:
+            if name != tag:
+                owners.setdefault(_row(member, name), []).append(label)
+    names = [row[0] for row in owners]
+    rows = [
+        (row[0], "all" if len(owners[row]) == len(members) else ", ".join(owners[row]), *row[1:])
+        for row in sorted(owners, key=lambda row: (len(owners[row]) == len(members), names.index(row[0])))
+    ]
+    fields = _markdown(["Field", "For", "Default", "Allowed", "Meaning"], rows)
+    return f"{_markdown([f'`{tag}`', 'Meaning'], members)}\n{fields}"
+
+
+def _row(schema: Schema, name: str) -> tuple[str, ...]:
+    field = schema["properties"][name]
+    if name in schema.get("required", ()):
+        default = "required"
+    else:
+        default = "unset" if field.get("default", {}) is None else f"`{json.dumps(field.get('default', {}))}`"
+    return f"`{name}`", default, _allowed(field), field["description"]
+
+
+def _allowed(field: Schema) -> str:
+    if "anyOf" in field:
+        return _allowed(field["anyOf"][0])
+    if field.get("type") == "array":
+        least, most = field.get("minItems", 0), field.get("maxItems")
+        count = "" if most is None else f" of {most}" if least == most else f" of {least} to {most}"
+        return f"list{count}, each: {'a name' if 'enum' in field['items'] else _allowed(field['items'])}"
+    if "enum" in field:
+        return ", ".join(f"`{value}`" for value in field["enum"])
+    limits = [f"{sign} {field[key]:,}" for key, sign in _LIMITS.items() if key in field]
+    if "maxLength" in field:
+        limits.append(f"≤ {field['maxLength']} characters")
+    return ", ".join([_TYPES.get(field.get("type", ""), "object"), *limits])
+
+
+def _markdown(header: list[str], rows: list[Any]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(with_tables(PAGE.read_text(encoding="utf-8")), encoding="utf-8")

@@ -1,0 +1,49 @@
+"""The examples and the GPU check, at a tiny size."""
+
+import runpy
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from marginscope.report import Measure
+from tests.training.support import ROOT, load_script, run, tiny_spec
+
+
+def test_level_sets_are_those_of_the_formulas():
+    example = load_script("examples/liang_level_sets.py")
+    fisher_rao, path, _, path_across = (np.array(trace.z) for trace in example.draw(3).data)
+    across, up = np.meshgrid([-1.2, 0, 1.2], [-1.2, 0, 1.2])
+    np.testing.assert_allclose(path, np.hypot(across, up), rtol=1e-5)
+    np.testing.assert_allclose(path_across, np.abs(across * up), rtol=1e-5)
+    f = np.maximum(example.inputs().numpy() @ [1.2, -1.2], 0)
+    p = 1 / (1 + np.exp(-f))
+    assert fisher_rao[0, 2] == pytest.approx(2 * np.sqrt(np.mean(p * (1 - p) * f**2)), rel=1e-4)
+
+
+def test_kfac_reads_slope_changes_that_adam_cannot(tmp_path, monkeypatch, capsys):
+    page = tmp_path / "figure.html"
+    monkeypatch.setattr(sys, "argv", ["example", "--points=15", "--steps=250", f"--output={page}"])
+    runpy.run_path(str(ROOT / "examples/liang_conditioning.py"), run_name="__main__")
+    printed = capsys.readouterr().out
+    adam, kfac = (float(line.split()[-1]) for line in printed.splitlines()[:2])
+    assert kfac < adam / 100
+    assert "K-FAC: squared error" in page.read_text(encoding="utf-8")
+
+
+def test_the_gpu_check_passes_on_a_cpu(capsys):
+    cases = ["--case=dropout-hinge"]
+    assert load_script("scripts/check_cuda.py").main(["--device=cpu", "--epochs=2", *cases]) == 0
+    assert capsys.readouterr().out.count("numbers, at worst") == 1
+
+
+def test_the_gpu_check_sees_a_wrong_or_missing_number():
+    differences = load_script("scripts/check_cuda.py").differences
+    report = run(tiny_spec())[-1].report
+    wrong = Measure.of(report["weight_norm"].value * 1.01)
+    for measure, expected in [(wrong, 0.01), (Measure.unavailable("No."), np.inf)]:
+        found = dict(
+            differences(replace(report, measures=report.measures | {"weight_norm": measure}), report)
+        )
+        assert found["weight_norm"] == pytest.approx(expected)
