@@ -1,7 +1,7 @@
 """Level sets of the Fisher-Rao and path-2 norms of a tiny network, after Fig. 6 of Liang et al. 2019.
 
 The network is f(x) = v·relu(w₁x₁ + w₂x₂), a binary classifier on correlated Gaussian inputs. The path norm
-sees the weights alone. The Fisher-Rao norm follows the inputs, and falls again where predictions saturate.
+sees the weights alone. The Fisher-Rao norm follows the inputs. Neither changes when layers trade scale.
 """
 
 import argparse

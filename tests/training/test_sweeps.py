@@ -80,7 +80,6 @@ def test_names_tell_both_seeds_apart_and_stay_within_their_limit():
         ({"grid": {"seed": [0]}, "seeds": [1]}, ("seeds", 0), "seed is varied twice: grid.seed"),
         ({"seeds": [1, 2, 1]}, ("seeds", 2), "are the same"),
         ({"grid": {"data.label_noise": [1, 1.0]}}, ("grid", "data.label_noise", 1), "are the same"),
-        ({"grid": {"data.label_noise": [float("nan")]}}, ("grid", "data.label_noise", 0), "finite"),
     ],
 )
 def test_a_bad_combination_names_its_run_and_its_place(fields, location, words):
@@ -95,3 +94,18 @@ def test_an_axis_is_a_field_with_a_list_of_values(grid):
     with pytest.raises(ValidationError) as caught:
         sweep_of(grid=grid)
     assert caught.value.errors()[0]["loc"] == ("grid", *grid)
+
+
+@pytest.mark.parametrize(
+    ("fields", "location"),
+    [
+        ({"base": BASE | {"seed": float("nan")}, "seeds": [0]}, ("base", "seed")),
+        ({"grid": {"data.label_noise": [0, float("inf")]}}, ("grid", "data.label_noise", 1)),
+        ({"variants": [{"name": "a\0"}]}, ("variants", 0, "name")),
+        ({"base": {"data": {"\ud800": 1}}}, ("base", "data")),
+    ],
+)
+def test_what_json_cannot_store_is_refused_even_where_no_run_uses_it(fields, location):
+    with pytest.raises(ValidationError) as caught:
+        sweep_of(**fields)
+    assert caught.value.errors()[0]["loc"] == location

@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
@@ -14,6 +15,8 @@ from marginscope.specs.base import MAX_SEED, Line, Location, Spec, Whole, refusa
 from marginscope.specs.run import MAX_NAME, RunSpec
 
 MAX_AXES = 32
+_MAX_NESTING = 12
+_UNSTORABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _SECTIONS = ("data", "model", "training", "measuring")
 
 Path = tuple[str, ...]
@@ -62,6 +65,8 @@ class SweepSpec(Spec):
             if key.split(".")[0] not in RunSpec.model_fields or key == "name":
                 allowed = f"seed, device, or {', '.join(_SECTIONS)} and their fields, as in data.label_noise"
                 raise refusal(("grid", key), f"{key[:100]!r} cannot be an axis. Allowed: {allowed}")
+        for name in ("base", "grid", "variants"):
+            _check_storable(getattr(self, name), (name,))
         return self
 
     @property
@@ -72,7 +77,8 @@ class SweepSpec(Spec):
     def expand(self) -> list[RunSpec]:
         """The runs, with seeds varying fastest. An InputError names the first bad one and its place here."""
         base = _Choice(_fields(self.base), ("base",), "")
-        runs, seen = [], {}
+        runs = []
+        seen: dict[str, tuple[tuple[_Choice, ...], str]] = {}
         for cell in itertools.product(*self._axes()):
             label = ", ".join(choice.label for choice in cell)
             run = _run_of(base, cell, label, self.name)
@@ -101,6 +107,20 @@ class SweepSpec(Spec):
             yield [
                 _Choice({("seed",): seed}, ("seeds", i), f"seed={seed}") for i, seed in enumerate(self.seeds)
             ]
+
+
+def _check_storable(value: Any, location: Location) -> None:
+    """A sweep is stored as given, also the values that an axis replaces and that no run validates."""
+    if len(location) > _MAX_NESTING:
+        raise refusal(location[:3], "This is nested more deeply than any field of a run")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise refusal(location, "Input should be a finite number", "finite_number")
+    if isinstance(value, str) and _UNSTORABLE.search(value):
+        raise refusal(location, "Text should be one line, without control characters", "string_control")
+    if isinstance(value, dict | list):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            _check_storable(key, location)
+            _check_storable(inner, (*location, key if isinstance(key, int) else str(key)))
 
 
 def _variant(variant: dict[str, Any], index: int) -> _Choice:
@@ -177,5 +197,4 @@ def _dotted(location: Location) -> str:
 
 def _shorten(name: str) -> str:
     # The end holds the seed, which tells runs apart.
-    printable = "".join(character if character.isprintable() else " " for character in name)
-    return printable if len(name) <= MAX_NAME else f"{printable[: MAX_NAME - 61]}…{printable[-60:]}"
+    return name if len(name) <= MAX_NAME else f"{name[: MAX_NAME - 61]}…{name[-60:]}"
