@@ -41,7 +41,14 @@ def print_runs(runs: Sequence[Run], columns: Sequence[str]) -> None:
     for run in runs:
         errors = (_percent(run["train_error"]), _percent(run["test_error"]))
         chosen = (_plain(_value(run, column) or "") for column in columns)
-        cells = (str(run["number"]), _plain(run["name"]), _status(run), _epochs(run), *errors, *chosen)
+        cells: tuple[str | Text, ...] = (
+            str(run["number"]),
+            _plain(run["name"]),
+            _status(run),
+            _epochs(run),
+            *errors,
+            *chosen,
+        )
         table.add_row(*cells, *[run["id"]] * shows_id)
     console.print(table)
 

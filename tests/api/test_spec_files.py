@@ -29,6 +29,7 @@ def test_every_format_and_way_of_saving_reads_alike(name):
     for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"):
         for newline in ("\n", "\r\n", "\r"):
             assert parse_spec(TEXTS[name].replace("\n", newline).encode(encoding), name) == EXPECTED
+    assert parse_spec(TEXTS[name].replace(" ", "\xa0").encode(), name) == EXPECTED
 
 
 def test_yaml_keeps_text_as_text_and_merges_anchors():

@@ -12,6 +12,9 @@ def spool(tmp_path, monkeypatch):
 @pytest.fixture
 def client(server, monkeypatch):
     """The shared server, which trackers then report to by default."""
+    from tests.tracking.training import be_patient
+
+    be_patient(monkeypatch.setattr)
     monkeypatch.setenv("MARGINSCOPE_URL", server.url)
     with ms.Client() as client:
         yield client

@@ -160,7 +160,8 @@ def test_mistakes_are_named_at_the_call():
         run.snapshot(2)
 
 
-def test_a_run_outlasts_an_outage_a_freeze_and_a_kill(start_server, spool):
+def test_a_run_outlasts_an_outage_a_freeze_and_a_kill(start_server, spool, monkeypatch):
+    training.be_patient(monkeypatch.setattr)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     id, url = str(uuid.uuid4()), f"http://127.0.0.1:{port}"

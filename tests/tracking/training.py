@@ -9,9 +9,16 @@ from torch import distributed, nn
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 import marginscope as ms
+from marginscope.client import sender
 
 X = torch.randn(60, 5, generator=torch.Generator().manual_seed(0))
 TRAIN, TEST = (X[:40], X[:40, :3].argmax(1)), (X[40:], X[40:, :3].argmax(1))
+
+
+def be_patient(set_attribute=setattr):
+    """On a busy machine the server may answer later than a tracker waits, and no test is about speed."""
+    set_attribute(sender, "_FIRST_ANSWER_SECONDS", 180)
+    set_attribute(sender, "_CLOSING_SECONDS", 180)
 
 
 def new_model(seed=0):
@@ -51,4 +58,5 @@ def until_killed(id):
 
 
 if __name__ == "__main__":
+    be_patient()
     {"one_rank": one_rank, "until_killed": until_killed}[sys.argv[1]](sys.argv[2])

@@ -5,6 +5,7 @@ import math
 import operator
 import re
 import string
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
@@ -46,7 +47,12 @@ RUN_COLUMNS = {
     "created_at": RunColumn(runs.c.created_at, "time"),
 }
 
-_ORDERINGS = {"lt": operator.lt, "le": operator.le, "gt": operator.gt, "ge": operator.ge}
+_ORDERINGS: dict[str, Callable[[Any, Any], Any]] = {
+    "lt": operator.lt,
+    "le": operator.le,
+    "gt": operator.gt,
+    "ge": operator.ge,
+}
 _OPERATORS = ("eq", "ne", *_ORDERINGS, "contains")
 # A config's key, like a value, may hold colons.
 _FILTER = re.compile(rf"(.+?):({'|'.join(_OPERATORS)}):(.*)", re.DOTALL)
@@ -83,7 +89,8 @@ def _test_column(name: str, op: str, text: str) -> Condition:
     column, kind = RUN_COLUMNS[name]
     if op == "contains" and kind == "text":
         return _contains(column, text)
-    value = {"number": _number, "boolean": _boolean, "time": _time, "text": str}[kind](text)
+    readers: dict[str, Callable[[str], Any]] = {"number": _number, "boolean": _boolean, "time": _time}
+    value = readers.get(kind, str)(text)
     if op == "contains" or value is None or (kind == "boolean" and op != "eq"):
         wanted = {"number": "a number", "boolean": "true or false", "time": "a time, as in 2030-01-31T12:00Z"}
         raise InputError(f"{name} is {wanted[kind]}, so it cannot take {op}:{text[:100]}.", _PLACE)

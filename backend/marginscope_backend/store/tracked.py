@@ -47,8 +47,8 @@ def receive(
     if run is None or (is_new and known is not None):
         return Outcome(deleted=True)
     if is_new:
-        joined = {"started_at": info.started_at, "init_digest": info.init_digest, "first_epochs": {}}
-        connection.execute(insert(trackers).values(id=tracker_id, run_id=run_id, **joined))
+        joining = insert(trackers).values(id=tracker_id, run_id=run_id, first_epochs={})
+        connection.execute(joining.values(started_at=info.started_at, init_digest=info.init_digest))
         everyone = _trackers_of(connection, run_id)
     place = [tracker.id for tracker in everyone].index(tracker_id)
     earlier, own, later = everyone[:place], everyone[place], everyone[place + 1 :]
@@ -83,13 +83,15 @@ def receive(
 def mark_lost(connection: Connection, leases: Leases) -> None:
     """One pass over the tracked runs: those whose heartbeats stand still are lost."""
     beats = select(func.sum(trackers.c.heartbeat)).where(trackers.c.run_id == runs.c.id).scalar_subquery()
-    running = select(runs.c.id, beats).where(runs.c.status == "running", runs.c.source == "tracked")
-    counters = dict(connection.execute(running).tuples().all())
+    running = select(runs.c.id, beats.label("beats")).where(
+        runs.c.status == "running", runs.c.source == "tracked"
+    )
+    counters = {row.id: row.beats for row in connection.execute(running)}
     for run_id in leases.expired(counters):
         still = running.where(runs.c.id == run_id)
         # Lock, and then look again: a message may have come since the first look.
         locked = connection.execute(still.with_for_update(of=runs, key_share=True, skip_locked=True)).first()
-        if locked and connection.execute(still).one()[1] == counters[run_id]:
+        if locked and connection.execute(still).one().beats == counters[run_id]:
             jobs.update_run(connection, run_id, status="lost", reason=LOST_REASON)
             logs.append(connection, run_id, "Its process stopped reporting.")
 

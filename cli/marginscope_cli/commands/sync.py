@@ -37,7 +37,7 @@ def sync(
         print(f"Nothing waits in {folder}.")
     damaged = by_server.pop("", [])
     for waiting in damaged:
-        typer.echo(f"{waiting.content} is damaged, and cannot be sent.", err=True)
+        typer.echo(f"{waiting.content!s} is damaged, and cannot be sent.", err=True)
     left = len(damaged) + sum(_send(address, token, messages) for address, messages in by_server.items())
     if left:
         typer.echo(f"{left} messages still wait in {folder}.", err=True)

@@ -59,7 +59,7 @@ class Client:
     ) -> list[Json]:
         """All runs that match, oldest first. A filter reads like "training.learning_rate:le:0.01"."""
         query = {"filter": filters, "search": search, "status": _listed(status), "tag": _listed(tags)}
-        query |= {"sweep": sweep and _id(sweep), "sort": sort}
+        query |= {"sweep": _id(sweep) if sweep else None, "sort": sort}
         found: dict[str, Json] = {}
         offset = 0
         while limit is None or len(found) < limit:

@@ -5,7 +5,7 @@ import json
 import math
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -39,9 +39,9 @@ def parse_spec(content: bytes, file_name: str) -> dict[str, Any]:
         raise TooLargeError(f"{file_name} is over {MAX_BYTES:,} bytes, too large for a spec.")
     # Notepad adds .txt to the name that was typed.
     suffix = Path(file_name.lower().removesuffix(".txt")).suffix
-    parse = {".toml": tomllib.loads, ".json": _parse_json}.get(suffix, _parse_yaml)
+    parsers: dict[str, Callable[[str], Any]] = {".toml": tomllib.loads, ".json": _parse_json}
     try:
-        spec = parse(_decode(content))
+        spec = parsers.get(suffix, _parse_yaml)(_decode(content))
         if not spec or not isinstance(spec, dict):
             raise InputError("It should hold the fields of a run or a sweep, such as data.dataset.")
         spec = _plain(spec, (), iter(range(MAX_VALUES)))
@@ -72,7 +72,8 @@ def _decode(content: bytes) -> str:
         text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError:
         text = content.decode("cp1252", errors="replace")
-    return re.sub("\r\n?", "\n", text)
+    # Text that is copied from a web page has no-break spaces, which no parser takes for spaces.
+    return re.sub("\r\n?", "\n", text).replace("\xa0", " ")
 
 
 def _parse_json(text: str) -> Any:
@@ -125,7 +126,7 @@ _Loader.add_implicit_resolver(
     re.compile(rf"[-+]?({_DIGITS}(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?$"),
     list("-+.0123456789"),
 )
-_Loader.add_constructor(f"{_YAML_TAG}int", lambda loader, node: int(loader.construct_scalar(node)))
+_Loader.add_constructor(f"{_YAML_TAG}int", lambda _, node: int(str(node.value)))
 
 
 def _parse_yaml(text: str) -> Any:
