@@ -33,9 +33,8 @@ class Builder:
     def conv(self, inputs, outputs, kernel, **options):
         groups = self.pick(*(g for g in (1, 2, 4) if inputs % g == outputs % g == 0))
         bias = self.biased and self.pick(False, True)
-        return [
-            self.of("Conv")(inputs, outputs, kernel, groups=groups, bias=bias, **options)
-        ] + self.batch_norm(outputs)
+        conv = self.of("Conv")(inputs, outputs, kernel, groups=groups, bias=bias, **options)
+        return [conv, *self.batch_norm(outputs)]
 
     def plain(self, shape):
         kernel, dilation, outputs = self.each_axis(1, 3), self.each_axis(1, 2), self.pick(1, 2, 4)

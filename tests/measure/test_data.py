@@ -81,6 +81,7 @@ FORMS = {
     "collate_fn": DataLoader(
         TensorDataset(Y, X), 5, collate_fn=lambda items: data.default_collate(items)[::-1]
     ),
+    "workers": DataLoader(Items(), 5, shuffle=True, num_workers=1),
     "IterableDataset": Stream(),
     "a stream with drop_last": DataLoader(Stream(), 5, drop_last=True),
     "a loader that transforms": Halving(TensorDataset(2 * X, Y), 5),
@@ -219,3 +220,12 @@ def test_data_without_a_clear_reading_is_refused(model, case):
 def test_sizes_must_be_whole_and_positive(model, options):
     with pytest.raises(ms.InputError, match="whole number of at least 1"):
         ms.measure(model, (X, Y), **options)
+
+
+def test_a_sampler_that_draws_other_examples_each_time_is_refused(model):
+    class Some(data.Sampler):
+        def __iter__(self):
+            return iter(torch.randperm(23)[:9].tolist())
+
+    with pytest.raises(ms.InputError, match="other examples on each pass"):
+        ms.measure(model, DataLoader(Items(), 5, sampler=Some()))

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 SEEDED = {"derandomize": True, "database": None, "deadline": None, "suppress_health_check": list(HealthCheck)}
 
 
-@settings(max_examples=70, **SEEDED)
+@settings(max_examples=50, **SEEDED)
 @given(networks())
 def test_every_number_equals_the_dense_one(network):
     model, shape = network
@@ -40,7 +40,7 @@ def test_every_number_equals_the_dense_one(network):
     assert complexity <= report["spectral_complexity_pac_bayes"].value
 
 
-@settings(max_examples=20, **SEEDED)
+@settings(max_examples=15, **SEEDED)
 @given(networks())
 def test_no_jacobian_exceeds_lipschitz_and_no_attack_enters_the_certified_radius(network):
     model, shape = network

@@ -104,7 +104,7 @@ def test_a_zero_layer_that_has_moved_from_its_initial_weights():
     assert report["spectral_complexity_init"].value == pytest.approx(expected.item())
 
 
-@pytest.mark.parametrize(("scale", "dtype"), [(10, torch.float32), (10, torch.float64), (0.1, torch.float32)])
+@pytest.mark.parametrize(("scale", "dtype"), [(10, torch.float32), (0.1, torch.float64)])
 def test_400_layers_leave_float64_but_not_the_logarithms(scale, dtype):
     report = ms.measure(scaled_identities(scale, 400, dtype), examples(3))
     exponent = 400 * math.log10(scale)

@@ -124,7 +124,7 @@ class ComparisonNorms:
                 # Only signs matter, so each example is rescaled and nothing overflows.
                 x = (x @ matrix.T).relu_()
                 x /= x.amax(1, keepdim=True).clamp(min=torch.finfo(dtype).tiny)
-                log_active[-1] += torch.count_nonzero(x, 1).double().log()
+                log_active[-1] += x.sign().sum(1).double().log()
         return {r: torch.cat(parts) for r, parts in log_inputs.items()}, torch.cat(log_active)
 
 

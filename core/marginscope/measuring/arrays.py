@@ -81,7 +81,7 @@ def class_numbers(labels: Tensor, outputs: int, split: str) -> Tensor:
     numbers = labels.long()
     wrong = (numbers != labels) | (numbers < 0) | (numbers >= classes)
     if wrong.any():
-        label = labels[wrong][0].item()
+        label: Any = labels[wrong][0].item()
         hint = {classes: " Do yours start at 1?", -1: " Map −1 to 0, or leave out unlabelled examples."}.get(
             label, ""
         )

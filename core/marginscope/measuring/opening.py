@@ -77,7 +77,7 @@ def _holds_batches(data: Any) -> bool:
         or len(data[0]) < 2
     ):
         return False
-    x, labels = (getattr(values, "shape", ()) for values in data[0][:2])
+    x, labels = (list(getattr(values, "shape", ())) for values in data[0][:2])
     return len(x) > 1 and len(labels) > 0 and x[0] == labels[0] > 1
 
 

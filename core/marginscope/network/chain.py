@@ -67,6 +67,8 @@ class ChainLayer:
         """The linear part times x, with `operators` in place of the blocks' own if given."""
         if operators is None:
             operators = [block.operator for block in self.blocks]
+        if len(operators) == 1 and operators[0] is not None:
+            return operators[0].apply(x)
         parts = x.split(self.in_sizes, dim=1)
         y = x.new_zeros(len(x), sum(self.out_sizes))
         rows = y.split(self.out_sizes, dim=1)

@@ -55,7 +55,7 @@ def _add_convolutions(first: Convolution, second: Convolution) -> Convolution:
     for conv in both:
         starts = [before - own for (before, _), (own, _) in zip(padding, conv.padding, strict=True)]
         taps = [slice(at, at + _span(conv, axis), conv.dilation[axis]) for axis, at in enumerate(starts)]
-        weight[(..., *taps)] += _regrouped(conv, groups)
+        weight[(slice(None), slice(None), *taps)] += _regrouped(conv, groups)
     return replace(first, weight=weight, padding=tuple(padding), dilation=(1,) * len(lengths), groups=groups)
 
 

@@ -13,8 +13,9 @@ from typing import Self
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.grad import conv1d_input, conv2d_input, conv3d_input
 
-_INPUT_GRADIENTS = (torch.nn.grad.conv1d_input, torch.nn.grad.conv2d_input, torch.nn.grad.conv3d_input)
+_INPUT_GRADIENTS = (conv1d_input, conv2d_input, conv3d_input)
 _CONVOLUTIONS = (functional.conv1d, functional.conv2d, functional.conv3d)
 
 

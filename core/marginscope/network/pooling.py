@@ -94,18 +94,13 @@ def _reduction(node: Node, /, input: Node, dim: Any = None, *args: Any, **kwargs
     return AveragePool(node, ones) if node.operation == "sum" else MaxPool(node, ones)
 
 
-POOL_READERS: dict[str, Callable[..., FixedMap]] = {
-    **dict.fromkeys(["mean", "sum", "amax", "max"], _reduction),
-    **{
-        name.format(axes): reader
-        for axes in (1, 2, 3)
-        for name, reader in {
-            "max_pool{}d": _max_pool,
-            "max_pool{}d_with_indices": _max_pool,
-            "avg_pool{}d": _average_pool,
-            "adaptive_avg_pool{}d": _adaptive_pool,
-            "adaptive_max_pool{}d": _adaptive_pool,
-            "adaptive_max_pool{}d_with_indices": _adaptive_pool,
-        }.items()
-    },
+_POOLS: dict[str, Callable[..., FixedMap]] = {
+    "max_pool{}d": _max_pool,
+    "max_pool{}d_with_indices": _max_pool,
+    "avg_pool{}d": _average_pool,
+    "adaptive_avg_pool{}d": _adaptive_pool,
+    "adaptive_max_pool{}d": _adaptive_pool,
+    "adaptive_max_pool{}d_with_indices": _adaptive_pool,
 }
+POOL_READERS = {name.format(axes): reader for name, reader in _POOLS.items() for axes in (1, 2, 3)}
+POOL_READERS |= dict.fromkeys(["mean", "sum", "amax", "max"], _reduction)

@@ -18,7 +18,7 @@ RESHAPES = frozenset(
     | {"contiguous", "clone", "alias", "detach", "requires_grad"}
     | {"to", "type", "type_as", "float", "double", "half", "bfloat16", "cpu", "cuda"}
 )
-DROPOUTS = frozenset(
+_DROPOUTS = frozenset(
     {"dropout", "dropout1d", "dropout2d", "dropout3d"}
     | {"alpha_dropout", "feature_alpha_dropout", "feature_dropout"}
 )
@@ -71,9 +71,7 @@ def _sources(node: Node) -> torch.Tensor:
     return moved[0]
 
 
-RESHAPE_READERS: dict[str, Callable[..., Rearrangement | None]] = {
-    **dict.fromkeys(RESHAPES, _reshape),
-    **dict.fromkeys(DROPOUTS, _dropout),
-    **dict.fromkeys(_MOVES, _move),
-    "pad": _pad,
-}
+RESHAPE_READERS: dict[str, Callable[..., Rearrangement | None]] = {"pad": _pad}
+RESHAPE_READERS |= dict.fromkeys(RESHAPES, _reshape)
+RESHAPE_READERS |= dict.fromkeys(_DROPOUTS, _dropout)
+RESHAPE_READERS |= dict.fromkeys(_MOVES, _move)

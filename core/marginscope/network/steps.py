@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from math import isfinite
 
 import torch
 
@@ -83,7 +84,8 @@ def _on_device(step: Step, device: torch.device) -> Step:
     if not isinstance(step, AffineMap):
         return step
     bias = None if step.bias is None else step.bias.to(device)
-    if not step.operator.weight.isfinite().all() or (bias is not None and not bias.isfinite().all()):
+    tensors = [step.operator.weight] if bias is None else [step.operator.weight, bias]
+    if not all(isfinite(extreme) for tensor in tensors for extreme in torch.aminmax(tensor)):
         raise UnavailableError("has weights that are NaN or infinite")
     return replace(step, operator=step.operator.with_weight(step.operator.weight.to(device)), bias=bias)
 
@@ -91,7 +93,7 @@ def _on_device(step: Step, device: torch.device) -> Step:
 def _explain(refused: list[tuple[Node, str]]) -> str:
     """The first refusal in full, and the first few modules of other kinds."""
     first, why = refused[0]
-    places = {}
+    places: dict[str, str] = {}
     for node, _ in refused:
         places.setdefault(node.place.kind, str(node.place))
     others = list(places.values())[1 : 1 + _MOST_NAMED]
