@@ -1,0 +1,123 @@
+"""A study on one server: starting and cancelling it, and all that its runs say so far."""
+
+from collections import Counter
+from typing import Any
+from urllib.parse import urlencode
+
+from sqlalchemy import Connection, Row
+
+from marginscope.data.builtin import BUILT_IN, is_sample
+from marginscope.errors import InputError
+from marginscope_backend.api.schemas import studies as schemas
+from marginscope_backend.store import Store, datasets, jobs
+from marginscope_backend.store.run_checks import check_limit, check_spec
+from marginscope_backend.store.studies import find_runs, queue_missing
+from marginscope_backend.studies.declaration import Design, Figure, Study
+from marginscope_backend.studies.setups import Scale
+from marginscope_backend.studies.verdicts import Runs, judge_claims
+
+
+def start(store: Store, study: Study, scale: Scale) -> int:
+    """Queue the runs that are missing or stopped, and return their number."""
+    design = study.designs[scale]
+    with store.write() as connection:
+        if refusal := _refusal(store, connection, design, scale):
+            raise InputError(refusal)
+        return queue_missing(connection, store.settings, design.sweep(f"{study.name} ({scale})"))
+
+
+def cancel(store: Store, study: Study, scale: Scale) -> None:
+    with store.write() as connection:
+        found = find_runs(connection, [spec for _, spec in study.designs[scale].runs])
+        # A finished run's job is further measuring, which is not the study's to stop.
+        jobs.cancel(connection, [run.id for run in found if run and run.status in ("queued", "running")])
+
+
+def read(store: Store, study: Study, scale: Scale) -> schemas.Study:
+    design = study.designs[scale]
+    with store.read() as connection:
+        data = _data(connection, design)
+        refusal = _refusal(store, connection, design, scale)
+        found = find_runs(connection, [spec for _, spec in design.runs])
+    if _samples_at_paper_scale(data, scale):
+        # A sweep of the user's own may have trained the same specs on the sample.
+        found = [None] * len(found)
+    runs: dict[str, list[Row[Any] | None]] = {condition: [] for condition in design.conditions}
+    for (condition, _), run in zip(design.runs, found, strict=True):
+        runs[condition].append(run)
+    claims = judge_claims(store, design.claims, runs)
+    return schemas.Study(
+        name=study.name,
+        title=study.title,
+        source=study.source,
+        scale=scale,
+        size=len(found),
+        counts=Counter(run.status for run in found if run),
+        verdicts=[claim.verdict for claim in claims],
+        refusal=refusal,
+        setup=design.setup,
+        data=data,
+        sweep=design.sweep(f"{study.name} ({scale}), varied").model_dump(mode="json"),
+        runs=[
+            schemas.StudyRun(
+                condition=condition,
+                seed=spec.seed,
+                **{name: getattr(run, name, None) for name in ("id", "status", "fitted")},
+            )
+            for (condition, spec), run in zip(design.runs, found, strict=True)
+        ],
+        figures=[_figure(figure, runs) for figure in design.figures],
+        claims=claims,
+    )
+
+
+def _figure(figure: Figure, runs: Runs) -> schemas.StudyFigure:
+    return schemas.StudyFigure(
+        name=figure.name,
+        title=figure.title,
+        view=figure.view,
+        chart=figure.chart,
+        query=urlencode({"group": "true", **figure.params}, safe=","),
+        run_ids=[run.id for condition in figure.conditions for run in runs[condition] if run],
+    )
+
+
+def _data(connection: Connection, design: Design) -> list[schemas.StudyData]:
+    names = dict.fromkeys(spec.data.dataset for _, spec in design.runs)
+    resolved = {name: datasets.resolve(connection, name) for name in names}
+    return [
+        schemas.StudyData(
+            name=name,
+            content_hash=content_hash,
+            sample=is_sample(name, info),
+            n_train=info.n_train,
+            n_test=info.n_test,
+        )
+        for name, (content_hash, info) in resolved.items()
+    ]
+
+
+def _samples_at_paper_scale(data: list[schemas.StudyData], scale: Scale) -> list[schemas.StudyData]:
+    return [one for one in data if one.sample and scale == "paper"]
+
+
+def _refusal(store: Store, connection: Connection, design: Design, scale: Scale) -> str | None:
+    data = _data(connection, design)
+    if samples := _samples_at_paper_scale(data, scale):
+        held = (
+            f"{one.name} here is a sample: {one.n_train:,} + {one.n_test:,} examples, where the official "
+            f"set has {BUILT_IN[one.name].info.n_train:,} + {BUILT_IN[one.name].info.n_test:,}."
+            for one in samples
+        )
+        return (
+            f"The paper scale needs the full data. {' '.join(held)} Use the quick scale, or add all of it: "
+            f"marginscope data add {samples[0].name} PATH --replace"
+        )
+    infos = {one.name: datasets.resolve(connection, one.name)[1] for one in data}
+    try:
+        check_limit(store.settings, "max_sweep_runs", len(design.runs), "runs", ())
+        for _, spec in design.runs[:: len(design.seeds)]:
+            check_spec(store.settings, spec, infos[spec.data.dataset])
+    except InputError as error:
+        return f"This server cannot train the {scale} scale. {error}"
+    return None
