@@ -1,7 +1,7 @@
 /** What is wrong with the server as a whole, above every page. */
 
 import { ApiError } from "../app/api.js";
-import { notice } from "../app/controls.js";
+import { button, notice } from "../app/controls.js";
 import { messageOf } from "../app/dialogs.js";
 import { byId, el, refill } from "../app/dom.js";
 import { plural } from "../app/format.js";
@@ -24,7 +24,10 @@ export function showLostServer(error) {
   const text = `${messageOf(error)} ${away ? "This page keeps trying, and catches up by itself." : ""}`;
   unservedSince = null;
   serverLost = true;
-  refill(byId("notices"), text, () => notice("error", text));
+  // The server answers a page request without a token with its sign-in form.
+  const signIn =
+    error instanceof ApiError && error.status === 401 && button("Sign in", () => location.reload(), { class: "small" });
+  refill(byId("notices"), text, () => notice("error", text, signIn));
 }
 
 /** @param {import("../app/view.js").Schemas["WorkerList"]} workers */

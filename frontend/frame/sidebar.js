@@ -107,6 +107,7 @@ export function mountSidebar() {
   let sweeps = [];
   /** @type {string[] | null} */
   let loadedFor = null;
+  let hasScrolled = false;
   const currentIds = () => selectedIds() ?? selected.map((run) => run.id);
   const narrow = (/** @type {Partial<typeof query>} */ changes) => {
     Object.assign(query, { limit: PAGE_SIZE }, changes);
@@ -152,6 +153,10 @@ export function mountSidebar() {
     const narrowed = Boolean(query.search || query.sweep);
     const older = narrowed ? [] : selected.filter((run) => !items.some((item) => item.id === run.id)).reverse();
     showRuns(inGroups([...items, ...older], sweeps));
+    // The selection may lie far down, below a long queue.
+    const firstTicked = !hasScrolled && list.querySelector(".run-item:has(:checked)");
+    if (firstTicked) firstTicked.scrollIntoView({ block: "center" });
+    hasScrolled ||= Boolean(firstTicked) || loadedFor?.length === 0;
     const missing = loadedFor ? loadedFor.length - selected.length : 0;
     count.textContent = `${formatCount(selected.length)} selected${missing ? `, ${missing} not found` : ""}`;
     latest.ariaPressed = String(selectedIds() === null);

@@ -24,7 +24,7 @@ function datasetRow(dataset, isCurrent) {
     sample && badge("sample", "warning", "Its counts differ from those of the official data set."),
   ];
   return [
-    el("div", { class: "badges" }, link, marks),
+    el("div", { class: "badges wraps" }, link, marks),
     shapeText(dataset),
     ...[dataset.classes, dataset.n_train, dataset.n_test, dataset.runs].map(formatCount),
   ];

@@ -12,7 +12,7 @@ import { plain } from "../../forms/schema.js";
 
 /** @typedef {import("../../app/view.js").Schemas["DatasetImportOut"]} Import */
 
-const FIRST_ROW = ["name", "replace"];
+const MAIN_OPTIONS = ["name", "replace", "label_column", "missing"];
 const FORMATS =
   "A CSV, TSV or xlsx table, an NPZ file, IDX files, CIFAR binary batches, or class folders of images, also as a zip or tar archive.";
 
@@ -177,14 +177,14 @@ export function uploadForm(openApi, maxBytes, onadded) {
     } else if (status === "failed") toast(`“${name}” was not added. ${error}`, "error");
   }
 
-  const options = [...fields.keys()].filter((name) => !FIRST_ROW.includes(name));
+  const options = [...fields.keys()].filter((name) => !MAIN_OPTIONS.includes(name));
   const element = el(
     "form",
     { class: "card stack", novalidate: true, onsubmit, "aria-label": "Add a data set" },
     el("h2", null, "Add a data set"),
     el("p", { class: "muted" }, FORMATS),
     picker,
-    elements(FIRST_ROW),
+    elements(MAIN_OPTIONS),
     el("details", { class: "more" }, el("summary", null, "More options"), elements(options)),
     summary,
     el("div", { class: "row end" }, submit),

@@ -33,7 +33,9 @@ function sortingHeading({ name, label, numeric }, sort) {
   const order = sort === name ? "ascending" : sort === `-${name}` ? "descending" : null;
   const next = !order || sort === NEWEST_FIRST ? name : order === "ascending" ? `-${name}` : NEWEST_FIRST;
   const onclick = () => setParams({ sort: next === NEWEST_FIRST ? null : next, page: null });
-  const control = el("button", { type: "button", class: "sorter", "data-key": name, onclick }, label);
+  // A dotted name may break after its dots, which keeps its column narrow.
+  const text = label.split(/(?<=\.)/).map((part, place) => [place > 0 && el("wbr"), part]);
+  const control = el("button", { type: "button", class: "sorter", "data-key": name, onclick }, text);
   return el("th", { scope: "col", class: numeric && "number", "aria-sort": order }, control);
 }
 
@@ -49,7 +51,11 @@ function runRow(run, shown) {
   const before = [
     el("td", { class: "tick" }, box),
     el("td", { class: "number muted" }, run.number),
-    el("th", { scope: "row", class: "name" }, el("div", { class: "run-name" }, swatch(runColor(run)), link, extras)),
+    el(
+      "th",
+      { scope: "row", class: "name" },
+      el("div", { class: "run-name" }, swatch(runColor(run)), el("div", null, link, extras)),
+    ),
     el("td", null, status),
   ];
   const after = el("td", { class: "row-actions" }, actions);

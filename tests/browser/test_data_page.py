@@ -1,0 +1,59 @@
+"""Uploading, previewing and deleting data sets."""
+
+from PIL import Image
+from playwright.sync_api import expect
+
+
+def test_a_table_is_uploaded_after_the_option_that_its_error_points_to(page, server):
+    rows = [f"{i},5;{i % 7};{'<b>cat</b>' if i % 2 else 'dog'}" for i in range(20)]
+    rows[4] = ";4;dog"
+    content = "\r\n".join(["weight;age;label", *rows]).encode("utf-8-sig")
+    page.goto("/#/data")
+    page.get_by_role("button", name="Add a data set").click()
+    page.locator("input[multiple]").set_input_files(
+        {"name": "my pets.csv", "mimeType": "text/csv", "buffer": content}
+    )
+    expect(page.get_by_label("Name", exact=True)).to_have_value("my-pets")
+    page.get_by_role("button", name="Upload").click()
+
+    missing = page.get_by_label("Missing", exact=True)
+    expect(missing).to_have_attribute("aria-invalid", "true")
+    missing.select_option("drop")
+    page.get_by_role("button", name="Upload").click()
+
+    preview = page.get_by_role("region", name="Preview")
+    expect(preview.get_by_role("heading", name="my-pets")).to_be_visible()
+    dataset = server.get("/datasets/my-pets")
+    assert dataset["n_train"] + dataset["n_test"] == 19
+    expect(preview.get_by_role("listitem")).to_have_text(dataset["notes"])
+    expect(preview.get_by_role("cell", name="<b>cat</b>").first).to_be_visible()
+
+    preview.get_by_role("link", name="Train on it").click()
+    expect(page.get_by_label("Data set", exact=True)).to_have_value("my-pets")
+    page.go_back()
+    preview.get_by_role("button", name="Delete…").click()
+    page.get_by_role("dialog").get_by_role("button", name="Delete").click()
+    expect(page.get_by_role("link", name="my-pets")).to_have_count(0)
+    assert server.http.get("/datasets/my-pets").status_code == 404
+
+
+def test_a_folder_of_images_is_uploaded(page, server, tmp_path, expected_errors):
+    expected_errors.append("status of 422")
+    for label, base in (("dark", 0), ("light", 200)):
+        (tmp_path / "shades" / label).mkdir(parents=True)
+        for index in range(5):
+            Image.new("L", (6, 6), base + index).save(tmp_path / "shades" / label / f"{index}.png")
+    page.goto("/#/data?add=true")
+    page.locator("input[webkitdirectory]").set_input_files(tmp_path / "shades")
+    name = page.get_by_label("Name", exact=True)
+    expect(name).to_have_value("shades")
+
+    name.fill("two words")
+    page.get_by_role("button", name="Upload").click()
+    expect(name).to_have_attribute("aria-invalid", "true")
+    name.fill("shades")
+    page.get_by_role("button", name="Upload").click()
+
+    counts = page.get_by_role("region", name="Examples in each class").locator("tbody td")
+    expect(counts).to_have_text(["dark", "4", "1", "light", "4", "1"])
+    assert server.http.delete("/datasets/shades").status_code == 204
