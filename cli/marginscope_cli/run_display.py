@@ -1,5 +1,6 @@
 """Runs in a terminal. Names and reasons are users' text, so none of it is read as markup or escapes."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +12,6 @@ from rich.table import Table
 from rich.text import Text
 
 from marginscope.client.client import ACTIVE
-from marginscope.errors import InputError
 
 Run = dict[str, Any]
 
@@ -25,7 +25,7 @@ def print_runs(runs: Sequence[Run], columns: Sequence[str]) -> None:
         return
     for column in columns:
         if all(_value(run, column) is None for run in runs):
-            raise InputError(f"None of these runs has {column!r}. --json shows their fields and measures.")
+            print(f"None of these runs has {column!r}. --json shows what they have.", file=sys.stderr)
     table = Table(box=None, pad_edge=False)
     table.add_column("#", justify="right", no_wrap=True)
     table.add_column("name", overflow="fold", min_width=16)

@@ -1,0 +1,144 @@
+"""Runs into a server from files, and out of it into files."""
+
+import json
+import os
+import tempfile
+import uuid
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import httpx
+import numpy as np
+
+from marginscope.client.config import plain_config
+from marginscope.client.http import Connection, ServerError
+from marginscope.client.uploads import Progress, upload
+from marginscope.errors import InputError
+
+Export = Literal["runs", "snapshots", "margins", "weights", "archive"]
+FilePath = str | os.PathLike[str]
+
+_MANIFEST = "marginscope-archive.json"
+
+
+def _silent(activity: str, share: float | None) -> None:
+    pass
+
+
+def is_archive(path: Path) -> bool:
+    """Whether a file is an archive of runs, or the start of one whose download broke off."""
+    if (path / _MANIFEST).exists():
+        raise InputError(f"{path} is an archive that was unpacked. Import its zip file, or zip the folder.")
+    try:
+        with path.open("rb") as file:
+            head = file.read(200)
+        if head[30:35] == b"runs/" and head[71:].startswith((b"/examples-", b"/checkpoint-", b"/run.json")):
+            return True
+        with zipfile.ZipFile(path) as archive:
+            return any(name.endswith(_MANIFEST) for name in archive.namelist())
+    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
+        return False
+
+
+def import_archive(connection: Connection, path: FilePath, progress: Progress = _silent) -> dict[str, Any]:
+    return _import(connection, "archive", [Path(path).expanduser()], {}, progress)
+
+
+def import_logits(
+    connection: Connection,
+    source: FilePath | Sequence[FilePath] | Mapping[str, Any],
+    options: Mapping[str, Any],
+    progress: Progress = _silent,
+) -> dict[str, Any]:
+    """`options` are those of the REST route, with `config` as an object."""
+    params = {**options, "config": json.dumps(plain_config(options.get("config")))}
+    with _as_files(source) as paths:
+        if len(paths) > 1 and not params.get("name"):
+            params["name"] = paths[0].stem
+        return _import(connection, "logits", paths, params, progress)
+
+
+def export(
+    connection: Connection, what: str, path: FilePath, run_ids: Sequence[str], query: Mapping[str, Any]
+) -> Path:
+    """The file appears whole or not at all."""
+    target = Path(path).expanduser()
+    partial = target.with_name(f".marginscope-{uuid.uuid4().hex}.partial") if target.name else None
+    if partial is None or target.is_dir():
+        raise InputError(f"{target} is a folder. Give the name of a file.")
+    try:
+        with partial.open("wb") as file:
+            for chunk in export_chunks(connection, what, run_ids, query):
+                file.write(chunk)
+        return partial.replace(target)
+    except OSError as error:
+        raise InputError(f"Cannot write {target}: {error.strerror}.") from error
+    finally:
+        if partial.exists():
+            partial.unlink()
+
+
+def export_chunks(
+    connection: Connection, what: str, run_ids: Sequence[str], query: Mapping[str, Any]
+) -> Iterator[bytes]:
+    if what not in get_args(Export):
+        raise InputError(f"There is no export {what!r}. Choose from: {', '.join(get_args(Export))}.")
+    given = {name: value for name, value in query.items() if value not in (None, [], ())}
+    own = {"margins": {"split", "epoch", "normalizer"}, "archive": {"data"}}.get(what, set())
+    allowed = set() if what == "weights" else own | {"search", "filter", "status", "sweep", "tag"}
+    if stray := sorted(given.keys() - allowed):
+        raise InputError(f"{stray[0]} does not apply to an export of {what}.", (stray[0],))
+    if what == "weights" and len(run_ids) != 1:
+        raise InputError("Weights are exported for one run at a time. Name that run.")
+    route = f"/runs/{run_ids[0]}/weights" if what == "weights" else f"/exports/{what}"
+    params = given | ({"id": list(run_ids)} if what != "weights" else {})
+    timeout = httpx.Timeout(**connection.http.timeout.as_dict() | {"read": None})
+    response = connection.request("GET", route, params=params, timeout=timeout, stream=True)
+    try:
+        if "attachment" not in response.headers.get("Content-Disposition", ""):
+            raise ServerError(
+                f"{connection.url} does not answer like a marginscope server. Check the address."
+            )
+        yield from response.iter_bytes()
+    except httpx.RequestError as error:
+        raise ServerError(f"The download from {connection.url} broke off: {error}") from None
+    finally:
+        response.close()
+
+
+def _import(
+    connection: Connection, kind: str, paths: Sequence[Path], params: Mapping[str, Any], progress: Progress
+) -> dict[str, Any]:
+    limit = connection.get("/datasets")["max_upload_bytes"]
+    return upload(connection, f"/imports/{kind}", paths, params, limit, progress)
+
+
+@contextmanager
+def _as_files(source: FilePath | Sequence[FilePath] | Mapping[str, Any]) -> Iterator[list[Path]]:
+    if not isinstance(source, Mapping):
+        given = [source] if isinstance(source, str | os.PathLike) else list(source)
+        if not given or not all(isinstance(path, str | os.PathLike) for path in given):
+            raise InputError('Give paths, or a dict of arrays such as {"logits": ..., "labels": ...}.')
+        yield [Path(path).expanduser() for path in given]
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "logits.npz")
+        arrays: dict[str, Any] = {name: _as_array(name, values) for name, values in source.items()}
+        np.savez(path, **arrays)
+        yield [path]
+
+
+def _as_array(name: str, values: Any) -> np.ndarray:
+    if hasattr(values, "detach"):  # a torch tensor, on any device and perhaps in bfloat16
+        values = values.detach().cpu()
+        values = values.float() if values.is_floating_point() and values.element_size() < 4 else values
+    try:
+        array = np.asarray(values)
+        return np.array(array.tolist()) if array.dtype == object else array
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(
+            f"{name} is not one array. If it is a list of batches, join them. ({error})"
+        ) from error
