@@ -48,6 +48,12 @@ def list_runs(
     return _read(connection, numbers), total
 
 
+def matching_ids(connection: Connection, selection: Selection) -> list[str]:
+    """All runs that match, oldest first."""
+    query = select(runs.c.id).where(*_conditions(connection, selection)).order_by(runs.c.number)
+    return list(connection.scalars(query))
+
+
 def read_run(connection: Connection, run_id: str) -> dict[str, Any]:
     return _read(connection, [get_run(connection, run_id).number])[0]
 
