@@ -31,7 +31,7 @@ def plot(
     """Overlay the reports' margins. A mapping's keys label the curves.
 
     `split` is "train", "test" or "both". `scale` "auto" is "signed_log" where the reports' scales differ
-    30-fold, and else "linear". A report that cannot be drawn is left out, with a warning that says why.
+    8-fold, and else "linear". A report that cannot be drawn is left out, with a warning that says why.
     """
     _check_choice("split", split, (*SPLITS, "both"))
     _check_choice("kind", kind, get_args(Kind))

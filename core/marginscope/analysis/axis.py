@@ -15,7 +15,7 @@ Scale = Literal["linear", "signed_log"]
 ScaleChoice = Literal["auto", "linear", "signed_log"]
 
 # Beyond this ratio of scales, the narrowest curve on a linear axis is a mere spike.
-_LOG10_READABLE_RATIO = math.log10(30)
+_LOG10_READABLE_RATIO = math.log10(8)
 # From here on, asinh(u) is ln(2u) to the last digit.
 _LOG10_LARGE = 20
 

@@ -38,7 +38,17 @@ export function createCard({ id, title }, change) {
     "section",
     { class: "card chart", "data-chart": id, "aria-labelledby": heading.id },
     el("header", null, el("div", { class: "chart-title" }, heading, caption), resetZoom, csv, image),
-    [el("div", { class: "chart-intro" }, howToRead, toolbar.element), problem, failure, waiting, plot.element, legend, body, notes, formulas],
+    [
+      el("div", { class: "chart-intro" }, howToRead, toolbar.element),
+      problem,
+      failure,
+      waiting,
+      plot.element,
+      legend,
+      body,
+      notes,
+      formulas,
+    ],
   );
 
   async function downloadTable() {
@@ -81,6 +91,7 @@ export function createCard({ id, title }, change) {
   return {
     element,
     show,
+    report,
     shown: () => shown,
     destroy: plot.destroy,
     /**

@@ -1,12 +1,11 @@
 /** A chart as an SVG document for a paper. */
 
-import { el } from "../../app/dom.js";
 import { svg } from "../card/marks.js";
-import { loadPlotly } from "../card/plotly.js";
-import { toFigure } from "../figure/figure.js";
+
 import { LINE_HEIGHT, arrange } from "../figure/grid.js";
 import { PAPER, PAPER_FONTS } from "../figure/look.js";
 import { FONT_SIZE, printable, wrap } from "../figure/text.js";
+import { drawLayers } from "./layers.js";
 import { paperLegend, textMeasurer } from "./paper-legend.js";
 
 /** @import {Chart} from "../types.js" */
@@ -55,30 +54,6 @@ function relabel({ chart, hidden }, labels) {
 }
 
 /**
- * Plotly's own export decodes entities twice, which breaks on a name such as "R&D; 2". So this takes its layers.
- * @param {import("../figure/figure.js").Figure} figure
- */
-async function drawLayers({ data, layout }) {
-  await loadPlotly();
-  const stage = el("div", { "aria-hidden": true, style: { position: "fixed", left: "-100000px", top: "0" } });
-  document.body.append(stage);
-  try {
-    await Plotly.newPlot(stage, data, layout, { staticPlot: true });
-    const layers = svg(
-      "g",
-      {},
-      ...[...stage.querySelectorAll("svg.main-svg > *")].map((layer) => layer.cloneNode(true)),
-    );
-    for (const node of layers.querySelectorAll(".draglayer, .hoverlayer, .zoomlayer")) node.remove();
-    for (const node of layers.querySelectorAll("[data-unformatted]")) node.removeAttribute("data-unformatted");
-    return layers;
-  } finally {
-    Plotly.purge(stage);
-    stage.remove();
-  }
-}
-
-/**
  * @param {Element} element
  * @param {number} left
  * @param {number} top
@@ -108,8 +83,7 @@ export async function renderPaper(shown, options) {
     columns: options.columns ?? undefined,
     leastPanelWidth: 225,
   };
-  const { boxes, height: plotHeight } = arrange(chart, size);
-  const [box] = boxes;
+  let [box] = arrange(chart, size).boxes;
   if (box.width < LEAST_PLOT || box.height < LEAST_PLOT) {
     throw new Error("The chart and its legend do not fit. Choose a larger size, a smaller font or fewer columns.");
   }
@@ -122,7 +96,9 @@ export async function renderPaper(shown, options) {
     throw new Error("The legend is taller than the figure. Put it below, or choose a larger height.");
   }
   const look = { ...PAPER, font, grid: options.grid ? PAPER.grid : "rgba(0, 0, 0, 0)" };
-  const layers = await drawLayers(toFigure(chart, { ...size, look, zoom: shown.zoom, hidden: shown.hidden }));
+  const drawn = await drawLayers(chart, { ...size, look, zoom: shown.zoom, hidden: shown.hidden });
+  const { layers, height: plotHeight } = drawn;
+  [box] = drawn.boxes;
 
   const content = svg("g", {}, moved(layers, 0, top));
   const titleStyle = {

@@ -43,7 +43,8 @@ function ticksOf(axis, range, { letter, length, labelRoom }) {
   if (axis.scale === "linear" || !range) {
     return { nticks: Math.ceil(Math.min(most, letter === "x" ? 10 : 7)) + 1, tickformat: axis.percent ? "~%" : "" };
   }
-  const ticks = axis.scale === "signed_log" ? signedLogTicks(axis, range, most) : logTicks(range, Math.min(most, 11));
+  const ticks =
+    axis.scale === "signed_log" ? signedLogTicks(axis, range, 1.45 * most) : logTicks(range, Math.min(most, 11));
   return {
     tickvals: ticks.map(({ position }) => (axis.scale === "log" ? 10 ** position : position)),
     ticktext: ticks.map(({ markup }) => markup),

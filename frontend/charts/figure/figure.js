@@ -17,6 +17,7 @@ import { zoomedRange } from "./zoom.js";
  * @property {number} [height] Without it, the panels get the height that suits them.
  * @property {number} [columns]
  * @property {number} [leastPanelWidth]
+ * @property {number} [gutter] The room left of each panel, where it has been measured.
  * @property {string[]} [zoom]
  * @property {string[]} [hidden] Keys of legend entries.
  */

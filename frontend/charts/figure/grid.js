@@ -24,7 +24,7 @@ export function labelRoom(cellWidth) {
  * @param {Panel} panel
  * @param {number} cellWidth
  */
-function gutter({ y }, cellWidth) {
+function estimateGutter({ y }, cellWidth) {
   const title = y.title ? 26 : 2;
   if (!y.ticks) return title + (y.scale === "linear" && (y.percent || y.fixed) ? 40 : 50);
   const longest = Math.max(0, ...y.ticks.labels.map((label) => label.length));
@@ -33,16 +33,18 @@ function gutter({ y }, cellWidth) {
 
 /**
  * @param {Chart} chart
- * @param {{width: number, height?: number, columns?: number, leastPanelWidth?: number}} size
+ * @param {{width: number, height?: number, columns?: number, leastPanelWidth?: number, gutter?: number}} size
  * @returns {{boxes: Box[], titles: string[][], cellWidth: number, height: number}}
  */
-export function arrange({ panels, panelHeight }, { width, height, columns: wanted, leastPanelWidth = 300 }) {
-  const most = Math.max(1, Math.min(MOST_COLUMNS, Math.floor(width / leastPanelWidth)));
+export function arrange({ panels, panelHeight }, { width, height, columns: wanted, leastPanelWidth = 300, gutter }) {
+  // Three narrow panels in a row read better than two and an orphan.
+  const least = panels.length === 3 ? Math.min(leastPanelWidth, 235) : leastPanelWidth;
+  const most = Math.max(1, Math.min(MOST_COLUMNS, Math.floor(width / least)));
   // Four panels make a square, not a row of three and an orphan.
   const columns = Math.min(wanted || Math.ceil(panels.length / Math.ceil(panels.length / most)), panels.length);
   const rows = Math.ceil(panels.length / columns);
   const cellWidth = width / columns;
-  const left = Math.max(...panels.map((panel) => gutter(panel, cellWidth)));
+  const left = gutter ?? Math.max(...panels.map((panel) => estimateGutter(panel, cellWidth)));
   const plotWidth = cellWidth - left - RIGHT;
   const titles = panels.map(({ title }) => wrap(title ?? "", plotWidth + RIGHT).slice(0, 3));
   const lines = Math.max(...panels.map(({ subtitle }, index) => titles[index].length + (subtitle ? 1 : 0)));

@@ -54,12 +54,12 @@ export function wrap(text, width, measure = (line) => line.length * GLYPH_WIDTH)
  * Plotly markup for mantissa·10^exponent: a plain number near 1, and otherwise a power.
  * @param {number} mantissa
  * @param {number} exponent
+ * @param {boolean} [asPower] for a tick whose neighbours are powers
  */
-export function powerMarkup(mantissa, exponent) {
+export function powerMarkup(mantissa, exponent, asPower = false) {
   const size = Math.abs(mantissa);
-  const text =
-    Math.abs(exponent) <= 2
-      ? String(Number(`${size}e${exponent}`))
-      : `${size === 1 ? "" : `${size}×`}10<sup>${exponent}</sup>`;
+  const text = (asPower ? exponent === 0 : exponent >= -3 && exponent <= 3)
+    ? String(Number(`${size}e${exponent}`))
+    : `${size === 1 ? "" : `${size}×`}10<sup>${exponent}</sup>`;
   return `${mantissa < 0 ? "-" : ""}${text}`.replaceAll("-", "−");
 }

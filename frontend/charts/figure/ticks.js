@@ -55,12 +55,11 @@ export function logTicks([low, high], most) {
   }
   const mantissas = perDecade >= 3.3 ? [1, 2, 5] : perDecade >= 2.1 && high - low < 2.5 ? [1, 3] : [1];
   const step = perDecade >= 1 ? 1 : roundStep(1 / perDecade);
-  // 10^-2 and 10^2 read better as powers too, once their neighbours are.
-  const powers = mantissas.length === 1 && (low <= -3 || high >= 3);
-  const markup = (/** @type {number} */ mantissa, /** @type {number} */ exponent) =>
-    powers && exponent ? `10<sup>${String(exponent).replace("-", "−")}</sup>` : powerMarkup(mantissa, exponent);
+  const asPowers = low <= -3 || high >= 4;
   return multiples([Math.floor(low), high], step)
-    .flatMap((exponent) => mantissas.map((m) => ({ position: exponent + Math.log10(m), markup: markup(m, exponent) })))
+    .flatMap((exponent) =>
+      mantissas.map((m) => ({ position: exponent + Math.log10(m), markup: powerMarkup(m, exponent, asPowers) })),
+    )
     .filter(({ position }) => position >= low && position <= high);
 }
 
@@ -82,13 +81,21 @@ export function signedLogTicks(axis, [low, high], most) {
       markup,
     }));
   }
-  const sizes = /** @type {Range} */ ([log10At(axis, nearest), log10At(axis, reach)]);
+  const sizes = /** @type {Range} */ ([log10At(axis, nearest * 0.99), log10At(axis, reach)]);
+  const step = Math.max(1, roundStep(gap / Math.LN10));
+  const exponents = multiples([Math.floor(sizes[0]), sizes[1]], step).reverse();
+  const asPowers = exponents.some((exponent) => Math.abs(exponent) > 2);
+  /** @type {Tick[]} */
   const positive = [];
-  for (const tick of logTicks(sizes, ((sizes[1] - sizes[0]) * Math.LN10) / gap).reverse()) {
-    const position = positionOf(axis, tick.position);
-    // Ticks crowd together where the axis turns linear.
-    if ((positive.at(-1)?.position ?? Infinity) - position >= 0.9 * gap) positive.push({ ...tick, position });
+  // Powers of ten come first, and the rest fill what room is left.
+  for (const mantissa of step > 1 ? [1] : gap > 0.69 ? [1, 3] : [1, 2, 5]) {
+    for (const exponent of exponents) {
+      const position = positionOf(axis, exponent + Math.log10(mantissa));
+      const clear = [0, ...positive.map((tick) => tick.position)].every((taken) => Math.abs(taken - position) >= gap);
+      if (clear) positive.push({ position, markup: powerMarkup(mantissa, exponent, asPowers) });
+    }
   }
+  positive.sort((a, b) => b.position - a.position);
   const negative = positive.map(({ position, markup }) => ({ position: -position, markup: `−${markup}` }));
   return [...negative, { position: 0, markup: "0" }, ...positive.reverse()].filter(
     ({ position }) => position >= low && position <= high,

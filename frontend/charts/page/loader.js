@@ -5,7 +5,7 @@ import { ApiError, request as send } from "../../app/api.js";
 /** @import {Request} from "../types.js" */
 /** @typedef {{version?: string, answer?: unknown, error?: Error, busy: boolean, notBefore: number}} Entry */
 
-const MOST_ENTRIES = 300;
+export const MOST_ENTRIES = 300;
 const RETRY_MS = 2000;
 
 // While runs train, a request rests this many times as long as it took, so that it cannot hog the server.
@@ -67,7 +67,7 @@ export function createLoader(onchange) {
 
   return {
     read,
-    /** Whether none of them has been asked for. */
+    /** Whether it has never been asked for. */
     isNew: (/** @type {Request} */ { url }) => !entries.has(url),
     isIdle: () => ![...entries.values()].some(({ busy }) => busy),
     /** Drops the answers that name a run, when the selection has changed. */

@@ -1,6 +1,7 @@
 /** The controls that every view of many runs has: colours, labels and groups. */
 
-import { SEED_FIELDS, differingFields } from "../series/labels.js";
+import { PALETTE } from "../../app/colors.js";
+import { SEED_FIELDS, differingFields, fieldName, untoldFields } from "../series/labels.js";
 import { makeScene, seedGroups } from "../series/scene.js";
 import { flag, oneOf } from "./params.js";
 
@@ -32,5 +33,18 @@ export function sceneFrom(params, runs, catalog) {
   ]);
   const options = { colorBy: color.value, group: group.value, byName: label.value === "name" };
   const controls = [color, label, ...(groupable || group.value ? [group] : [])];
-  return { scene: makeScene(runs, catalog, options), controls: controls.map((one) => ({ ...one, resets: ["hide"] })) };
+  const scene = makeScene(runs, catalog, options);
+  const untold =
+    options.byName || options.colorBy ? [] : untoldFields(runs).map((field) => fieldName(field, differing));
+  const hints = [
+    untold.length > 0 && `These runs also differ in ${untold.join(", ")}.`,
+    scene.legend.length > PALETTE.length &&
+      !options.colorBy &&
+      `Colours repeat beyond ${PALETTE.length} lines: colour by a field${groupable && !group.value ? ", or group seeds" : ""}.`,
+  ];
+  return {
+    scene,
+    controls: controls.map((one) => ({ ...one, resets: ["hide"] })),
+    hint: hints.filter(Boolean).join(" "),
+  };
 }

@@ -6,7 +6,7 @@ import { el, fill, refill } from "../../app/dom.js";
 import { withChanges } from "../../app/state.js";
 import { createCard } from "../card/card.js";
 import { exportView } from "../export/html.js";
-import { createLoader } from "./loader.js";
+import { MOST_ENTRIES, createLoader } from "./loader.js";
 import { LOOK_PARAMS, sceneFrom } from "./look-controls.js";
 import { epochParam } from "./params.js";
 import { createSlider } from "./slider.js";
@@ -46,6 +46,7 @@ export function mountPage(root, view, host) {
   const [toolbar, lookBar, sliderBar] = Array.from({ length: 3 }, () => createToolbar(change));
   const slider = createSlider({ onmove: slide, isReady: () => ready, onapproach: () => ((lookAhead = true), draw()) });
   slider.element.append(sliderBar.element);
+  const hint = el("p", { class: "chart-part muted small" });
   const problem = el("div", { class: "chart-problem" });
   const list = el("div", { class: "stack" }, el("p", { class: "chart-loading", role: "status" }, "Loading…"));
   const saveHtml = button("Export view", saveView, { title: "All charts of this view, as one HTML file" });
@@ -55,7 +56,7 @@ export function mountPage(root, view, host) {
     toolbar.element,
     el("div", { class: "toolbar" }, lookBar.element, saveHtml),
   );
-  root.append(el("div", { class: "stack chart-page" }, !host.bare && bars, problem, list));
+  root.append(el("div", { class: "stack chart-page" }, !host.bare && [bars, hint], problem, list));
 
   /** @param {ParamChanges} changes */
   function change(changes) {
@@ -100,6 +101,7 @@ export function mountPage(root, view, host) {
     if (staged?.key !== key || staged.catalog !== answers[0]) {
       staged = { key, catalog: answers[0], ...sceneFrom(look, runs, answers[0]) };
       lookBar.show(oneRun ? [] : staged.controls);
+      hint.textContent = oneRun ? "" : staged.hint;
       host.onScene?.(staged.scene);
     }
     return staged.scene;
@@ -122,7 +124,13 @@ export function mountPage(root, view, host) {
     const inputs = [scene, theme, relevant.toString(), ...(answers ?? [])];
     if (answers && inputs.some((input, index) => input !== held.inputs[index])) {
       held.inputs = inputs;
-      held.card.show(planned.build(answers), params, theme);
+      try {
+        held.card.show(planned.build(answers), params, theme);
+      } catch (fault) {
+        // One chart's fault must not take its neighbours down.
+        held.card.report(new Error(`This chart could not be drawn. ${fault}`));
+        reportError(fault);
+      }
     }
     return held.card.element;
   }
@@ -133,8 +141,12 @@ export function mountPage(root, view, host) {
    * @param {URLSearchParams} params
    */
   function fetchAhead(scene, params) {
-    for (const epoch of [...slider.nearestFirst().slice(0, 100), null]) {
+    const urls = new Set();
+    for (const epoch of [null, ...slider.nearestFirst()]) {
       const requests = chartsOf(view.plan(withChanges(params, { epoch }), scene)).flatMap((chart) => chart.requests);
+      for (const { url } of requests) urls.add(url);
+      // More than the loader keeps would push each other out, and be fetched for ever.
+      if (urls.size > MOST_ENTRIES / 2) break;
       if (requests.some(loader.isNew)) return void loader.read(requests);
     }
     lookAhead = false;

@@ -20,7 +20,7 @@ export function createSlider({ onmove, onapproach, isReady }) {
   const readout = el("span", { class: "chart-epoch" });
   const play = button("Play", () => (player ? pause() : start()), { class: "chart-play" });
   const latest = button("Latest", () => moveByHand(null), { title: "Follow each run's latest snapshot" });
-  const element = el("div", { class: "chart-slider", onpointerenter: onapproach, onfocusin: onapproach });
+  const element = el("div", { class: "chart-slider", onpointerdown: onapproach, onfocusin: onapproach });
   element.append(play, range, readout, latest);
   range.addEventListener("input", () => moveByHand(stops[range.valueAsNumber]));
 

@@ -93,7 +93,23 @@ function tellingFields(runs, fields) {
   for (const field of fields) {
     if (countKinds(runs, [...telling, field]) > countKinds(runs, telling)) telling.push(field);
   }
+  // A later field may have made an earlier one needless.
+  for (const field of own.length > 3 ? [...telling] : []) {
+    const rest = telling.filter((other) => other !== field);
+    if (countKinds(runs, rest) === countKinds(runs, telling)) telling.splice(telling.indexOf(field), 1);
+  }
   return fields.filter((field) => telling.includes(field));
+}
+
+/**
+ * What differs among all these runs although no label says so. A reader could blame the wrong field without it.
+ * @param {Run[]} runs
+ */
+export function untoldFields(runs) {
+  const fields = differingFields(runs);
+  const telling = tellingFields(runs, fields);
+  const inAll = (/** @type {string} */ field) => runs.every((run) => Object.hasOwn(run.fields, field));
+  return fields.filter((field) => !telling.includes(field) && !isIncidental(field) && inAll(field));
 }
 
 /**

@@ -11,6 +11,9 @@ import { SEED_FIELDS, describeField, differingFields, fieldOf, isIncidental, lab
 // Runs keep their colours, so two of a selection can share one.
 const DASHES = [undefined, "7px,3px", "9px,3px,2px,3px", "14px,4px", "4px,3px"];
 
+/** @param {Run} run */
+const isSeeded = (run) => SEED_FIELDS.some((field) => fieldOf(run, field) !== null);
+
 /**
  * The runs that differ only by seed. A repeated seed is no new draw, so it starts another group.
  * @param {Run[]} runs
@@ -21,13 +24,13 @@ export function seedGroups(runs) {
   /** @type {Run[][]} */
   const groups = [];
   for (const run of runs) {
-    const seeded = SEED_FIELDS.some((field) => fieldOf(run, field) !== null);
     const admits = (/** @type {Run} */ other) =>
+      isSeeded(other) &&
       signature(other, settings) === signature(run, settings) &&
       signature(other, SEED_FIELDS) !== signature(run, SEED_FIELDS) &&
       // A data set's name can be pointed at other data.
       (!other.data_hash || !run.data_hash || other.data_hash === run.data_hash);
-    const group = seeded ? groups.find((members) => members.every(admits)) : undefined;
+    const group = isSeeded(run) ? groups.find((members) => members.every(admits)) : undefined;
     if (group) group.push(run);
     else groups.push([run]);
   }
@@ -84,7 +87,7 @@ function colorByField(runs, field) {
  */
 export function makeScene(runs, catalog, { colorBy, group = false, byName = false } = {}) {
   const fields = differingFields(runs);
- const groups = group ? seedGroups(runs) : runs.map((run) => [run]);
+  const groups = group ? seedGroups(runs) : runs.map((run) => [run]);
   const grouped = groups.length < runs.length;
   const firsts = groups.map(([first]) => first);
   const labels = labelRuns(firsts, { byName, ignore: grouped ? SEED_FIELDS : [] });
@@ -92,8 +95,8 @@ export function makeScene(runs, catalog, { colorBy, group = false, byName = fals
   // Every fifth or tenth run starts a group in a sweep, and those runs share colours.
   const recolor = grouped && new Set(firsts.map(runColor)).size < Math.min(firsts.length, PALETTE.length);
   const inLegend = byName ? firsts : sortedByFields(firsts, fields);
- const styles = firsts.map((first, index) => {
- const order = inLegend.indexOf(first);
+  const styles = firsts.map((first, index) => {
+    const order = inLegend.indexOf(first);
     const size = groups[index].length;
     const label = size > 1 ? `${labels[index]} (${size} seeds)` : labels[index];
     const own = { key: `run${first.number}`, label, color: recolor ? categoryColor(order) : runColor(first), order };

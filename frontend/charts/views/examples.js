@@ -13,6 +13,8 @@ import { className, gallery } from "./gallery.js";
 /** @import {Chart, ChartView, Plan, Range, Run, Scene, Schemas} from "../types.js" */
 
 const OFFSETS = ["offset", "corrupted_offset"];
+// Clean and corrupted, in a pair that stays apart for every eye, whatever the run's own colour.
+const SUBSET_COLORS = ["#2a9bb8", "#e76300"];
 const MOST_PER_REQUEST = 100_000;
 
 /**
@@ -31,8 +33,7 @@ function brushChart(scene, run, answer, { low, high }) {
     curve,
     name,
     label: `${isSplit ? { clean: "Clean", corrupted: "Corrupted" }[name] : "All"} (${formatCount(curve.count)})`,
-    // The run keeps its colour, so the corrupted part takes one that no run has.
-    color: name === "corrupted" ? "#e0559d" : seriesOf(scene, run.id).color,
+    color: isSplit ? SUBSET_COLORS[name === "corrupted" ? 1 : 0] : seriesOf(scene, run.id).color,
   }));
   const traces = parts.map(({ curve, label, color }) => ({
     ...shared.outline("histogram", curve.x, curve.y),

@@ -192,7 +192,7 @@ export function insideRun(scene, run, all, { logarithmic, logEpochs }) {
   const { layers } = quantities[0].runs[0];
   const legend = layers.map((name, layer) => ({
     label: `Layer ${layer + 1} (${name})`,
-    color: layers.length > 1 ? scaleColor(0.1 + (0.85 * layer) / (layers.length - 1)) : categoryColor(0),
+    color: layers.length > 1 ? scaleColor(0.15 + (0.8 * layer) / (layers.length - 1)) : categoryColor(0),
     mark: /** @type {const} */ ("line"),
   }));
   const drawn = quantities.map((quantity) => {

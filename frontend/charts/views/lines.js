@@ -90,7 +90,7 @@ export function ringOn(scene, line, index, axes, meaning) {
 export function lineNotes(scene, { runs }, what, axes) {
   return runs.flatMap(({ run, x, values, log10, reason }) => {
     const who = scene.runs.length > 1 ? labelOf(scene, run) : undefined;
- const ofAll = runs.every((other) => other.reason === reason);
+    const ofAll = runs.every((other) => other.reason === reason);
     const missing = values.every((value, at) => value === null && log10[at] === null);
     const offAxis = axes.y.scale !== "linear" && values.some((value) => value !== null && value <= 0);
     return [

@@ -95,7 +95,7 @@ export function epochRidges(scene, run, overlays, splits) {
     const rows = epochs.map((epoch, row) => ({
       label: formatEpoch(epoch),
       name: `Epoch ${formatEpoch(epoch)}`,
-      color: scaleColor(0.85 * (1 - row / Math.max(count - 1, 1)) + 0.1),
+      color: scaleColor(0.92 - (0.72 * row) / Math.max(count - 1, 1)),
       curves: overlay.runs.map(({ curves }) => curves.find((curve) => curve.epoch === epoch)),
     }));
     const [{ reason, curves }] = overlay.runs;

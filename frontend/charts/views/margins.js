@@ -8,7 +8,7 @@ import { classRidges, epochRidges } from "./margin-ridges.js";
 
 /** @import {ChartView, Plan, Scene} from "../types.js" */
 
-const RAW = { name: "none", label: "None", family: "Raw", description: "" };
+const RAW = { name: "none", label: "None (raw)", family: "Raw", description: "" };
 
 /** @param {URLSearchParams} params */
 const showControl = (params) =>
@@ -50,8 +50,10 @@ function plan(params, scene) {
       title: "Margin distributions",
       atEpoch: true,
       requests: epoch === null ? ask("last") : everyEpoch,
-      build: (/** @type {any[]} */ answers) =>
-        ({ ...overlayChart(scene, answers, { splits, epoch, fit: fit.value && epoch !== null }), controls: [kind, scale] }),
+      build: (/** @type {any[]} */ answers) => ({
+        ...overlayChart(scene, answers, { splits, epoch, fit: fit.value && epoch !== null }),
+        controls: [kind, scale],
+      }),
     };
     return {
       controls: [show, normalizers, split],
@@ -66,7 +68,10 @@ function plan(params, scene) {
     const requests = queries.map((query) =>
       requestFor([run], "compare/margins", { run: run.id, ...query, epoch: "all" }),
     );
-    const build = (/** @type {any[]} */ answers) => ({ ...epochRidges(scene, run, answers, splits), controls: [scale] });
+    const build = (/** @type {any[]} */ answers) => ({
+      ...epochRidges(scene, run, answers, splits),
+      controls: [scale],
+    });
     return { controls, charts: [{ id: "margins-by-epoch", title: "Margins by epoch", requests, build }] };
   }
   const requests = queries.flatMap((query) =>

@@ -53,7 +53,7 @@ def compare_margins(
     scale: ScaleChoice = "auto",
     epoch: Epochs = "last",
 ) -> MarginOverlay:
-    """Margin distributions on one axis. `auto` is signed-log where the runs' scales differ 30-fold.
+    """Margin distributions on one axis. `auto` is signed-log where the runs' scales differ 8-fold.
 
     With all epochs, curves have half the points, and a run's snapshots are thinned evenly beyond 120,
     or beyond 5,000 curves in all.
