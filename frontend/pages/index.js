@@ -1,6 +1,8 @@
 /** Every page, in the groups and the order of the navigation. The first is the front page. */
 
 import { chartViews } from "../charts/index.js";
+import { studiesPage } from "../studies/list.js";
+import { studyPage } from "../studies/study.js";
 import { dataPage } from "./data/data.js";
 import { newRunPage } from "./new-run.js";
 import { newSweepPage } from "./new-sweep.js";
@@ -13,5 +15,5 @@ import { workersPage } from "./workers.js";
 /** @type {import("../app/view.js").View[][]} */
 export const pageGroups = [
   [...chartViews, sideBySidePage],
-  [runsPage, runPage, newRunPage, sweepsPage, newSweepPage, dataPage, workersPage],
+  [studiesPage, studyPage, runsPage, runPage, newRunPage, sweepsPage, newSweepPage, dataPage, workersPage],
 ];
