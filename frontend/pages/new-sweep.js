@@ -1,4 +1,4 @@
-/** The form for a sweep. `sweep` names a sweep to clone, and `from` a run to take as the base. */
+/** The form for a sweep. `sweep` or `study` names one to clone, and `from` a run to take as the base. */
 
 import { api, loadOpenApi } from "../app/api.js";
 import { toast } from "../app/dialogs.js";
@@ -86,6 +86,16 @@ function sweepForm(openApi, start, earlier, oncreated) {
   return form.element;
 }
 
+/**
+ * @param {URLSearchParams} params
+ * @returns {Promise<SweepSpec | null>}
+ */
+async function sweepToClone(params) {
+  const [id, study, scale] = ["sweep", "study", "scale"].map((key) => params.get(key));
+  if (study) return (await api.get(`studies/${encodeURIComponent(study)}`, { query: { scale } })).sweep;
+  return id ? (await api.get(`sweeps/${encodeURIComponent(id)}`)).spec : null;
+}
+
 /** @type {import("../app/view.js").View} */
 export const newSweepPage = {
   id: "new-sweep",
@@ -96,26 +106,20 @@ export const newSweepPage = {
     let builtFor;
     return {
       async update({ params, signal }) {
-        const wanted = JSON.stringify(["sweep", "from", "dataset"].map((key) => params.get(key)));
+        const wanted = JSON.stringify(["sweep", "study", "scale", "from", "dataset"].map((key) => params.get(key)));
         if (wanted === builtFor) return;
-        const id = params.get("sweep");
         const [openApi, choices, fromRun, cloned] = await Promise.all([
           loadOpenApi(),
           loadDatasetChoices(),
           startingSpec(params),
-          id ? api.get(`sweeps/${encodeURIComponent(id)}`) : null,
+          sweepToClone(params),
         ]);
         fromRun.values.delete("name");
-        const values = cloned ? new Map([...fromRun.values, ...flattenSpec(cloned.spec.base)]) : fromRun.values;
-        const form = sweepForm(
-          openApi,
-          { values, choices, keepDefaults: Boolean(cloned) },
-          cloned?.spec ?? {},
-          (sweep) => {
-            toast(`Queued ${plural(sweep.size, "run")}.`);
-            if (!signal.aborted) go(linkTo("runs", { sweep: sweep.id }));
-          },
-        );
+        const values = cloned ? new Map([...fromRun.values, ...flattenSpec(cloned.base ?? {})]) : fromRun.values;
+        const form = sweepForm(openApi, { values, choices, keepDefaults: Boolean(cloned) }, cloned ?? {}, (sweep) => {
+          toast(`Queued ${plural(sweep.size, "run")}.`);
+          if (!signal.aborted) go(linkTo("runs", { sweep: sweep.id }));
+        });
         const source = cloned ?? fromRun.source;
         fill(
           root,

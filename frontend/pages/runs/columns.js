@@ -109,14 +109,24 @@ export function aligned(column, runs) {
 }
 
 /**
- * The columns until the user chooses: first the fields that tell these runs apart.
+ * How many of the values that are present differ from the most common one.
+ * @param {unknown[]} values
+ */
+function outsideCommonest(values) {
+  const present = values.filter((value) => value !== undefined);
+  const alike = [...Map.groupBy(present, (value) => value).values()];
+  return present.length - Math.max(...alike.map((group) => group.length));
+}
+
+/**
+ * The columns until the user chooses: first the fields that best tell these runs apart.
  * @param {Run[]} runs
  */
 export function automaticColumns(runs) {
   const names = [...new Set(runs.flatMap((run) => Object.keys(run.fields)))];
-  const varying = names.filter(
-    (name) => new Set(runs.map((run) => run.fields[name]).filter((value) => value !== undefined)).size > 1,
-  );
+  const spread = new Map(names.map((name) => [name, outsideCommonest(runs.map((run) => run.fields[name]))]));
+  const spreadOf = (/** @type {string} */ name) => spread.get(name) ?? 0;
+  const varying = names.filter(spreadOf).sort((one, other) => spreadOf(other) - spreadOf(one));
   const telling = [...varying.filter((name) => name !== "seed"), ...varying.filter((name) => name === "seed")];
   const fields = telling.length ? telling : ["data.dataset", "model.kind"].filter((name) => names.includes(name));
   return [
