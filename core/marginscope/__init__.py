@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from marginscope.client import Client
     from marginscope.errors import InputError, MarginscopeError
+    from marginscope.loading import load_model
     from marginscope.measures import register_measure
     from marginscope.measuring import comparison_norm, measure
     from marginscope.plotting import plot
@@ -20,6 +21,7 @@ __all__ = [
     "MarginscopeError",
     "Report",
     "comparison_norm",
+    "load_model",
     "measure",
     "plot",
     "register_measure",
@@ -33,6 +35,7 @@ _MODULE_OF = {
     "MarginscopeError": "errors",
     "Report": "report",
     "comparison_norm": "measuring",
+    "load_model": "loading",
     "measure": "measuring",
     "plot": "plotting",
     "register_measure": "measures",

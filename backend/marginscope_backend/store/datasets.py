@@ -88,10 +88,14 @@ def name_taken(name: str) -> ConflictError:
     )
 
 
+def new_key() -> str:
+    """A key of its own for every write, so that removing the same data elsewhere cannot take this file."""
+    return f"{_FOLDER}/{int(time.time())}-{uuid.uuid4().hex}.safetensors"
+
+
 def register(store: Store, name: str, dataset: Dataset, notes: Sequence[str] = (), *, replace: bool) -> None:
     """Store the data and point the name at it, wholly or not at all."""
-    # A key of its own for every write, so that removing the same data elsewhere cannot take this file.
-    key = f"{_FOLDER}/{int(time.time())}-{uuid.uuid4().hex}.safetensors"
+    key = new_key()
     content = {"artifact_key": key, "info": dataset.info.to_dict(), "preview": preview(dataset)}
     pointer = {"content_hash": dataset.content_hash, "notes": list(notes), "created_at": now()}
     try:

@@ -21,7 +21,7 @@ class NoSnapshotError(NotFoundError):
 
 @dataclass(frozen=True)
 class WholeSnapshot:
-    """A run that was measured elsewhere has no spec, data hash or class names."""
+    """A run that was measured elsewhere has no spec or data hash."""
 
     epoch: float
     report: Report
@@ -33,9 +33,9 @@ class WholeSnapshot:
 def load_snapshot(
     store: Store, run_id: str, epoch: float = LAST, *, or_before: bool = False
 ) -> WholeSnapshot:
-    known = select(runs.c.status, runs.c.spec, runs.c.data_hash, datasets.c.info).outerjoin(
-        datasets, datasets.c.content_hash == runs.c.data_hash
-    )
+    known = select(
+        runs.c.status, runs.c.spec, runs.c.data_hash, runs.c.environment, datasets.c.info
+    ).outerjoin(datasets, datasets.c.content_hash == runs.c.data_hash)
     with store.read() as connection:
         run = connection.execute(known.where(runs.c.id == run_id)).first()
         if run is None:
@@ -47,7 +47,13 @@ def load_snapshot(
             nearest = " and ".join(f"{near:.15g}" for near in (before, after) if near is not None)
             raise NoSnapshotError(f"This run has no snapshot at epoch {epoch:.15g}. Nearest: {nearest}.")
         report = load_report(connection, run_id, before)
-    return WholeSnapshot(before, report, run.spec, run.data_hash, (run.info or {}).get("class_names", []))
+    return WholeSnapshot(before, report, run.spec, run.data_hash, _class_names(run.info, run.environment))
+
+
+def _class_names(info: dict[str, Any] | None, environment: dict[str, Any] | None) -> list[str]:
+    """Those of the run's data set, or else those that came with its imported logits."""
+    names = (info or environment or {}).get("class_names")
+    return [str(name) for name in names] if isinstance(names, list) else []
 
 
 def _neighbours(connection: Connection, run_id: str, epoch: float) -> tuple[float | None, float | None]:

@@ -1,7 +1,5 @@
 """`marginscope data`: add, list and remove data sets, through the server."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -10,6 +8,7 @@ import typer
 
 from marginscope.errors import InputError
 from marginscope_cli.connection import TokenOption, UrlOption, connect
+from marginscope_cli.upload_display import plain, progress_bar, with_flags
 
 Name = Annotated[str, typer.Argument(help="The name that specs use for it.")]
 
@@ -68,17 +67,17 @@ def add(
         "encoding": encoding,
         "sheet": sheet,
     }
-    with connect(url, token) as connection, _progress_bar() as progress:
+    with connect(url, token) as connection, progress_bar() as progress:
         try:
             dataset = add_dataset(connection, name, [path.expanduser() for path in paths], options, progress)
         except InputError as error:
-            raise InputError(_with_flags(error, list(options))) from error
+            raise InputError(with_flags(error, list(options))) from error
     typer.echo(
         f"Added {name}{' (a sample)' if dataset['sample'] else ''}: {dataset['n_train']:,} training and "
         f"{dataset['n_test']:,} test examples in {dataset['classes']:,} classes, {_inputs(dataset)}."
     )
     for note in dataset["notes"]:
-        typer.echo(f"  {_plain(note)}")
+        typer.echo(f"  {plain(note)}")
 
 
 def list_datasets(url: UrlOption = None, token: TokenOption = None) -> None:
@@ -107,40 +106,3 @@ def remove(name: Name, url: UrlOption = None, token: TokenOption = None) -> None
 def _inputs(dataset: dict[str, Any]) -> str:
     shape = "x".join(map(str, dataset["input_shape"]))
     return f"{shape} images" if dataset["kind"] == "images" else f"{shape} columns"
-
-
-def _plain(text: str) -> str:
-    """Names from a file must not steer the terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)
-
-
-def _with_flags(error: InputError, options: list[str]) -> str:
-    """The server's messages name options as the REST API spells them."""
-    message = str(error)
-    for option in options:
-        flag = "--" + option.replace("_", "-")
-        if "_" in option:
-            message = message.replace(option, flag)
-        elif option == "header":
-            message = message.replace("Set header to true or false", "Use --header or --no-header")
-        elif error.field == (option,):
-            message = message.replace(f"et {option}", f"et {flag}")
-    return "\n".join(map(_plain, message.splitlines()))
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[str, float | None], None]]:
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
-
-    console = Console(stderr=True)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Uploading", total=1.0)
-
-        def show(activity: str, share: float | None) -> None:
-            if not console.is_terminal and _plain(activity) != bar.tasks[0].description:
-                typer.echo(f"{_plain(activity)}...", err=True)
-            bar.update(task, description=_plain(activity), completed=share or 0.0)
-
-        yield show

@@ -1,9 +1,10 @@
 """A server's runs from Python."""
 
+import logging
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from marginscope.client import frames
+from marginscope.client import frames, transfer
 from marginscope.client.http import Connection, ServerError
 from marginscope.client.spec_files import is_sweep, plain_spec, read_spec
 from marginscope.errors import InputError, NotFoundError
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 Json = dict[str, Any]
 # An id, or a run or sweep as this client returned it.
 Reference = str | uuid.UUID | Mapping[str, Any]
+
+log = logging.getLogger("marginscope")
 
 ACTIVE = ("queued", "running")
 _IDS_AT_ONCE = 50  # keeps the address short enough for any proxy
@@ -133,6 +136,42 @@ class Client:
     def report(self, run: Reference, *, epoch: float | None = None) -> Report:
         """A stored snapshot, as `marginscope.measure` gave it."""
         return Report.from_dict(self._server.get(f"{_path(run)}/report", epoch=epoch))
+
+    def import_logits(
+        self,
+        source: transfer.FilePath | Sequence[transfer.FilePath] | Mapping[str, Any],
+        *,
+        name: str | None = None,
+        tags: str | Iterable[str] = (),
+        config: Any = None,
+        **options: Any,
+    ) -> Json:
+        """A run from labels with logits or margins: files, or arrays by name. What was inferred is logged."""
+        described = {"name": name, "tag": _listed(tags), "config": config}
+        imported = transfer.import_logits(self._server, source, described | options)
+        log.warning("Imported %s. %s", imported["run"]["name"], " ".join(imported["notes"]))
+        return imported["run"]
+
+    def import_archive(self, path: transfer.FilePath) -> Json:
+        """Add an archive's runs. Gives the `imported` ids, those `skipped` as already there, and `notes`."""
+        return transfer.import_archive(self._server, path)
+
+    def export(
+        self,
+        what: transfer.Export,
+        path: transfer.FilePath,
+        runs: Reference | Iterable[Reference] | None = None,
+        **options: Any,
+    ) -> Path:
+        """Save CSV, weights or an archive: of a run, a sweep or a list of them, or by default of all runs."""
+        if isinstance(runs, Mapping) and "run_ids" in runs:
+            runs, options = None, options | {"sweep": runs}
+        if options.get("sweep"):
+            options["sweep"] = _id(options["sweep"])
+        ids = [] if runs is None else self._run_ids(runs)[0]
+        if runs is not None and not ids:
+            raise InputError("The list of runs is empty, so there is nothing to export.")
+        return transfer.export(self._server, what, path, ids, options)
 
     def cancel(self, work: Reference) -> Json:
         """Stop a run or a sweep."""

@@ -60,12 +60,17 @@ class Connection:
             trust_env=address.host not in ("127.0.0.1", "localhost", "::1"),
         )
 
-    def request(self, method: str, path: str, **options: Any) -> httpx.Response:
-        """A successful response. The options are httpx's; a `params` value of None is left out."""
+    def request(self, method: str, path: str, *, stream: bool = False, **options: Any) -> httpx.Response:
+        """A successful response. The options are httpx's; a `params` value of None is left out.
+
+        With `stream`, the caller reads the body and closes the response.
+        """
         if params := options.get("params"):
             options["params"] = {name: value for name, value in params.items() if value is not None}
         try:
-            response = self.http.request(method, path, **options)
+            response = self.http.send(self.http.build_request(method, path, **options), stream=stream)
+            if not response.is_success:
+                response.read()
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             raise ServerError(
                 f"No server answers at {self.url} ({error}). Start one with `marginscope serve`, "

@@ -22,6 +22,7 @@ Export = Literal["runs", "snapshots", "margins", "weights", "archive"]
 FilePath = str | os.PathLike[str]
 
 _MANIFEST = "marginscope-archive.json"
+_MOST_IDS = 1000
 
 
 def _silent(activity: str, share: float | None) -> None:
@@ -93,6 +94,8 @@ def export_chunks(
         raise InputError(f"{stray[0]} does not apply to an export of {what}.", (stray[0],))
     if what == "weights" and len(run_ids) != 1:
         raise InputError("Weights are exported for one run at a time. Name that run.")
+    if len(run_ids) > _MOST_IDS:
+        raise InputError(f"At most {_MOST_IDS:,} runs can be named. Choose more by sweep, tag or filter.")
     route = f"/runs/{run_ids[0]}/weights" if what == "weights" else f"/exports/{what}"
     params = given | ({"id": list(run_ids)} if what != "weights" else {})
     timeout = httpx.Timeout(**connection.http.timeout.as_dict() | {"read": None})

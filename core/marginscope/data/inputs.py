@@ -32,7 +32,7 @@ def unscaled_inputs(
     places = _places(dataset)
     pixels = x.reshape(len(x), math.prod(x.shape[1:]) // places, places)
     if spec.inputs == "permuted":
-        return pixels[:, :, _common_order(dataset, spec)].reshape(x.shape)
+        return pixels[:, :, pixel_order(dataset, spec)].reshape(x.shape)
     for row, example in zip(pixels, index, strict=True):
         row[:] = row[:, stream(spec.seed, Draw.SHUFFLED_EXAMPLE, split, example).permutation(places)]
     return pixels.reshape(x.shape)
@@ -42,7 +42,7 @@ def column_names(dataset: Dataset, spec: "DataSpec") -> tuple[str, ...]:
     """Headings for the columns of `unscaled_inputs`. Empty for images."""
     names = dataset.feature_names
     if names and spec.inputs == "permuted":
-        return tuple(names[place] for place in _common_order(dataset, spec))
+        return tuple(names[place] for place in pixel_order(dataset, spec))
     if spec.inputs == "shuffled":
         return tuple(f"input {place + 1}" for place in range(len(names)))
     return names
@@ -52,5 +52,6 @@ def _places(dataset: Dataset) -> int:
     return math.prod(dataset.info.input_shape[-2:])
 
 
-def _common_order(dataset: Dataset, spec: "DataSpec") -> np.ndarray:
+def pixel_order(dataset: Dataset, spec: "DataSpec") -> np.ndarray:
+    """For `permuted` inputs: the pixel or column that comes to each place."""
     return stream(spec.seed, Draw.PIXEL_ORDER).permutation(_places(dataset))

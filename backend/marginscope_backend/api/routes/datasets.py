@@ -26,7 +26,7 @@ router = APIRouter(tags=["data sets"])
 
 _FILE = {"type": "string", "format": "binary"}
 _FORM = {"type": "object", "properties": {"files": {"type": "array", "items": _FILE}}}
-_UPLOAD_BODY = {
+UPLOAD_BODY = {
     "required": True,
     "content": {"application/octet-stream": {"schema": _FILE}, "multipart/form-data": {"schema": _FORM}},
 }
@@ -65,7 +65,7 @@ def get_dataset(name: Name, store: StoreDep) -> DatasetDetail:
     raise NotFoundError(f"There is no data set {name!r}.")
 
 
-@router.post("/datasets", status_code=202, openapi_extra={"requestBody": _UPLOAD_BODY})
+@router.post("/datasets", status_code=202, openapi_extra={"requestBody": UPLOAD_BODY})
 async def upload_dataset(
     request: Request, upload: Annotated[DatasetUpload, Query()], store: StoreDep, importer: ImporterDep
 ) -> DatasetImportOut:

@@ -1,0 +1,119 @@
+"""Runs as files: tidy CSV, weights and archives."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any
+from urllib.parse import quote
+
+from fastapi import APIRouter, Depends, Query, Response
+from fastapi.responses import StreamingResponse
+from sqlalchemy import select
+
+from marginscope.analysis.normalizers import RAW
+from marginscope.catalog import MEASURES
+from marginscope.errors import InputError, NotFoundError
+from marginscope.report import Split
+from marginscope.results import SPLITS
+from marginscope_backend.api.chart_parameters import Epochs, Normalizer, at_or_before
+from marginscope_backend.api.deps import StoreDep
+from marginscope_backend.api.schemas.runs import Phrase, Status
+from marginscope_backend.store import run_queries, runs
+from marginscope_backend.store.tables.snapshots import custom_measures
+from marginscope_backend.transfer import csv_tables
+from marginscope_backend.transfer.archive.exporting import archive_chunks
+from marginscope_backend.transfer.weights import weights_file
+
+router = APIRouter(tags=["import and export"])
+
+_CSV, _ZIP, _BYTES = "text/csv", "application/zip", "application/octet-stream"
+
+
+def _chosen_runs(
+    store: StoreDep,
+    ids: Annotated[
+        list[Phrase] | None,
+        Query(alias="id", max_length=1000, description="Any of these. By default, all runs."),
+    ] = None,
+    search: Annotated[Phrase, Query(description="This and the next four narrow as in `GET /runs`.")] = "",
+    filters: Annotated[list[Phrase] | None, Query(alias="filter", max_length=50)] = None,
+    status: Annotated[list[Status] | None, Query(max_length=50)] = None,
+    sweep: Phrase | None = None,
+    tag: Annotated[list[Phrase] | None, Query(max_length=50)] = None,
+) -> list[str]:
+    selection = run_queries.Selection(search, filters or (), status or (), sweep, tag or (), ids or ())
+    with store.read() as connection:
+        found = run_queries.matching_ids(connection, selection)
+        # An export that quietly lacks a run is found out too late.
+        for run_id in set(selection.ids) - set(found):
+            runs.get_run(connection, run_id)
+    if not found:
+        raise NotFoundError("No run matches, so there is nothing to export.")
+    return found
+
+
+ChosenRuns = Annotated[list[str], Depends(_chosen_runs)]
+
+
+def _gives(media_type: str) -> dict[str, Any]:
+    content = {media_type: {"schema": {"type": "string", "format": "binary"}}}
+    return {"response_class": Response, "responses": {200: {"description": "A file", "content": content}}}
+
+
+@router.get("/exports/runs", **_gives(_CSV))
+def export_runs(store: StoreDep, run_ids: ChosenRuns) -> Response:
+    """CSV with a row for each run: its state, its settings and the measures of its last snapshot."""
+    return _streamed("runs.csv", _CSV, csv_tables.runs_csv(store, run_ids))
+
+
+@router.get("/exports/snapshots", **_gives(_CSV))
+def export_snapshots(store: StoreDep, run_ids: ChosenRuns) -> Response:
+    """CSV with a row for each error, measure and logged value of each epoch."""
+    return _streamed("snapshots.csv", _CSV, csv_tables.snapshots_csv(store, run_ids))
+
+
+@router.get("/exports/margins", **_gives(_CSV))
+def export_margins(
+    store: StoreDep,
+    run_ids: ChosenRuns,
+    split: Annotated[Split | None, Query(description="By default, both.")] = None,
+    epoch: Epochs = "last",
+    normalizer: Normalizer = RAW,
+) -> Response:
+    """CSV with a row for each example. A normalizer adds columns, and the raw margin stays."""
+    with store.read() as connection:
+        is_custom = connection.scalar(select(custom_measures.c.name).filter_by(name=normalizer).limit(1))
+    if not (normalizer == RAW or normalizer in MEASURES or is_custom):
+        choices = ", ".join([RAW, *MEASURES])
+        raise InputError(f"There is no normalizer {normalizer!r}. Choose from: {choices}.", ("normalizer",))
+    splits = [split] if split else SPLITS
+    pieces = csv_tables.margins_csv(
+        store, run_ids, splits, "all" if epoch == "all" else at_or_before(epoch), normalizer
+    )
+    return _streamed("margins.csv", _CSV, pieces)
+
+
+@router.get("/exports/archive", **_gives(_ZIP))
+def export_archive(
+    store: StoreDep,
+    run_ids: ChosenRuns,
+    data: Annotated[bool, Query(description="Whether to include the data sets that the runs use.")] = True,
+) -> Response:
+    """Whole runs, with their checkpoints and sweeps, for `POST /imports/archive` on another server."""
+    return _streamed("marginscope-runs.zip", _ZIP, archive_chunks(store, run_ids, data))
+
+
+@router.get("/runs/{run_id}/weights", **_gives(_BYTES))
+def export_weights(run_id: str, store: StoreDep) -> Response:
+    """A finished run's state dict as safetensors, with all that `marginscope.load_model` needs."""
+    name, content = weights_file(store, run_id)
+    stem = re.sub(r"[^\w=-]+", "-", name).strip("-")[:60] or "weights"
+    return Response(content, media_type=_BYTES, headers=_saved_as(f"{stem}.safetensors"))
+
+
+def _streamed(filename: str, media_type: str, pieces: Iterator[str] | Iterator[bytes]) -> Response:
+    return StreamingResponse(pieces, media_type=media_type, headers=_saved_as(filename))
+
+
+def _saved_as(filename: str) -> dict[str, str]:
+    plain = re.sub(r"[^\w.=-]", "_", filename, flags=re.ASCII)
+    return {"Content-Disposition": f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(filename)}"}

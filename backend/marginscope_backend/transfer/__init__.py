@@ -1,0 +1,1 @@
+"""Runs on their way in and out: logits from elsewhere, CSV tables, weights and archives."""

@@ -1,0 +1,1 @@
+"""Whole runs in one zip file, for another server. `records` defines the format."""

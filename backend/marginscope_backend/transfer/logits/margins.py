@@ -1,0 +1,136 @@
+"""From a block's numbers to margins: what the numbers are, and the arithmetic."""
+
+import numpy as np
+
+from marginscope.errors import InputError
+from marginscope_backend.transfer.logits.block import Block, Reading
+from marginscope_backend.transfer.logits.options import Kind
+
+# Probabilities that were rounded to two decimals still add up to within this of 1.
+_ROUNDING = 0.03
+# XGBoost calls a raw binary score a margin. Such a score has its label's sign at least this often.
+_FOLLOWS_LABEL = 0.7
+_VALUES_AT_ONCE = 2**22
+
+
+def kind_of(blocks: list[Block], reading: Reading) -> Kind:
+    """What all blocks hold. Probabilities taken for logits would give margins that look right and are not."""
+    for block in blocks:
+        _refuse(block, np.isnan(block.values).any(axis=1), "it holds NaN. Did the training diverge?")
+    kinds = {reading.options.values or _inferred(block): block for block in blocks}
+    if len(kinds) > 1:
+        held = ", and ".join(f"{block.place} seems to hold {kind}" for kind, block in kinds.items())
+        raise InputError(f"{held}. Save the same in each, or set values.", ("values",))
+    [kind] = kinds
+    for block in blocks:
+        if kind == "margins" and block.values.shape[1] > 1:
+            raise InputError(
+                f"{block.place} has {block.values.shape[1]} values in a row, and a margin is one.",
+                ("values",),
+            )
+        if kind != "margins" and block.labels is None:
+            raise InputError(
+                f"{block.place} has {kind} but no labels. Add a column or an array named label.",
+                ("label_column",),
+            )
+    if kind == "probabilities":
+        reading.note(
+            "The values are probabilities, so the margins come from their logarithms. "
+            "Those are the margins of the logits, as far as the probabilities were not rounded."
+        )
+    return kind
+
+
+def margins_of(block: Block, kind: Kind, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's margin and its rival, the top other class, as `marginscope.measure` has them."""
+    if kind == "probabilities":
+        problem = "these are not probabilities, which lie between 0 and 1 and add up to 1."
+        _refuse(block, ~_are_probabilities(block.values), problem, "values")
+    margins, rivals = np.empty(len(labels)), np.full(len(labels), -1, np.int32)
+    step = max(1, _VALUES_AT_ONCE // block.values.shape[1])
+    with np.errstate(all="ignore"):
+        for rows in (slice(start, start + step) for start in range(0, len(labels), step)):
+            values = block.values[rows].astype(np.float64)
+            if kind == "margins":
+                margins[rows] = values[:, 0]
+            else:
+                margins[rows], rivals[rows] = _margins_and_rivals(_as_logits(values, kind), labels[rows])
+        is_narrow = block.values.dtype in (np.float16, np.float32)
+        margins = margins.astype(np.float32 if is_narrow else np.float64)
+    rounded = "a probability has been rounded to 0 or 1, so the margin is lost. Save the logits instead."
+    _refuse(block, ~np.isfinite(margins), rounded if kind == "probabilities" else "the margin is not finite.")
+    return margins, rivals
+
+
+def _as_logits(values: np.ndarray, kind: Kind) -> np.ndarray:
+    if values.shape[1] == 1:
+        values = np.hstack([1 - values if kind == "probabilities" else np.zeros_like(values), values])
+    return np.log(values) if kind == "probabilities" else values
+
+
+def _margins_and_rivals(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    rows = np.arange(len(labels))
+    own = logits[rows, labels]
+    logits[rows, labels] = -np.inf
+    rivals = logits.argmax(axis=1)
+    return own - logits[rows, rivals], rivals
+
+
+def _inferred(block: Block) -> Kind:
+    values, named = block.values, block.named_as
+    if named == "margins" and _follows_label(block):
+        raise _in_doubt(
+            block, "is named margin, but its sign follows the label as a logit's does", "logits or margins"
+        )
+    if named in ("margins", "probabilities"):
+        return named
+    in_unit_range = values.min() >= 0 and values.max() <= 1
+    if values.shape[1] == 1:
+        if named is None and block.labels is None:
+            raise _in_doubt(block, "has one value in a row and no labels", "margins, if they are those")
+        if in_unit_range:
+            raise _in_doubt(
+                block, "has one value in a row, always between 0 and 1", "probabilities, logits or margins"
+            )
+        if named is None and not _follows_label(block):
+            raise _in_doubt(
+                block, "has one value in a row, which could be a logit or a margin", "logits or margins"
+            )
+        return "logits"
+    # A few spoilt rows do not turn probabilities into logits.
+    if _are_probabilities(values).mean() > 0.9:
+        if named == "logits":
+            raise _in_doubt(block, "is named logits, but its rows add up to 1", "probabilities or logits")
+        return "probabilities"
+    if in_unit_range and named is None:
+        raise _in_doubt(
+            block, "lies between 0 and 1, but its rows do not add up to 1", "logits, if they are those"
+        )
+    return "logits"
+
+
+def _are_probabilities(values: np.ndarray) -> np.ndarray:
+    if values.shape[1] == 1:
+        return (values[:, 0] >= 0) & (values[:, 0] <= 1)
+    with np.errstate(all="ignore"):
+        totals = values.sum(axis=1, dtype=np.float64)
+    whole = 100 if np.median(totals) > 50 else 1  # percentages
+    return (values.min(axis=1) >= 0) & (np.abs(totals / whole - 1) <= _ROUNDING)
+
+
+def _follows_label(block: Block) -> bool:
+    """Whether one of two labels has mostly positive values, and the other mostly negative ones."""
+    if block.labels is None or len(set(block.labels.texts)) != 2:
+        return False
+    is_first = np.array([text == block.labels.texts[0] for text in block.labels.texts])[block.labels.codes]
+    low, high = sorted(float(np.mean(block.values[rows, 0] > 0)) for rows in (is_first, ~is_first))
+    return low <= 1 - _FOLLOWS_LABEL and high >= _FOLLOWS_LABEL
+
+
+def _in_doubt(block: Block, finding: str, choices: str) -> InputError:
+    return InputError(f"{block.place} {finding}. Set values to {choices}.", ("values",))
+
+
+def _refuse(block: Block, faulty: np.ndarray, problem: str, option: str = "") -> None:
+    if faulty.any():
+        raise InputError(f"{block.locate(int(np.argmax(faulty)))}: {problem}", (option,) if option else ())

@@ -1,0 +1,75 @@
+"""A finished run's weights as a safetensors file that `marginscope.load_model` rebuilds."""
+
+import hashlib
+import json
+import threading
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from marginscope.data import prepare
+from marginscope.data.inputs import pixel_order
+from marginscope.errors import ConflictError
+from marginscope.specs import RunSpec
+from marginscope.weights_file import METADATA_KEY, VERSION, WeightsInfo
+from marginscope_backend.store import Store, checkpoints, datasets, runs
+
+_WEIGHTS = "model."
+# Finding the input scaling takes the whole training set into memory.
+_one_at_a_time = threading.Lock()
+
+
+def weights_file(store: Store, run_id: str) -> tuple[str, bytes]:
+    """The run's name, and the file."""
+    with store.read() as connection:
+        run = runs.get_run(connection, run_id)
+        saved = checkpoints.newest_first(connection, run.id)
+    if run.spec is None:
+        raise ConflictError("This run was trained elsewhere, so the server does not have its weights.")
+    if run.status != "finished":
+        raise ConflictError(f"Only a finished run has final weights. This one's status is {run.status}.")
+    if not saved or not store.artifacts.exists(saved[0].key):
+        raise ConflictError("This run's checkpoint is missing, so its weights are lost.")
+    spec = RunSpec.model_validate(run.spec)
+    with _one_at_a_time:
+        tensors = _checked_tensors(store.artifacts.get(saved[0].key))
+        dataset = datasets.load(store, run.data_hash)
+        data = prepare(dataset, spec.data.model_copy(update={"test_size": 1}))
+        offset, scale = data.offset, data.scale
+    info = WeightsInfo(
+        version=VERSION,
+        run_id=run.id,
+        epoch=saved[0].epoch,
+        spec=spec,
+        data_hash=run.data_hash,
+        input_shape=dataset.info.input_shape,
+        class_names=dataset.class_names,
+        feature_names=dataset.feature_names,
+        offset=offset.ravel().tolist(),
+        scale=scale.ravel().tolist(),
+        input_order=pixel_order(dataset, spec.data).tolist() if spec.data.inputs == "permuted" else None,
+    )
+    state = {
+        name.removeprefix(_WEIGHTS): array for name, array in tensors.items() if name.startswith(_WEIGHTS)
+    }
+    return run.name, save(state, {METADATA_KEY: info.model_dump_json()})
+
+
+def _checked_tensors(checkpoint: bytes) -> dict[str, np.ndarray]:
+    """Checks a checkpoint's digest as the worker does, but without torch."""
+    try:
+        tensors = load(checkpoint)
+        length = int.from_bytes(checkpoint[:8], "little")
+        header = json.loads(json.loads(checkpoint[8 : 8 + length])["__metadata__"]["marginscope"])
+        if header["format"] != 1:
+            raise ConflictError("A newer marginscope wrote this run's checkpoint. Upgrade the server.")
+        digest = hashlib.sha256(json.dumps(header["progress"], sort_keys=True).encode())
+        for name, array in sorted(tensors.items()):
+            digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())
+            digest.update(array.reshape(-1).data)
+        if digest.hexdigest() != header["sha256"]:
+            raise ValueError("its content does not match its digest")
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise ConflictError(f"This run's checkpoint is damaged ({error}).") from error
+    return tensors

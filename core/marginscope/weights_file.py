@@ -1,0 +1,26 @@
+"""What a file of exported weights says of itself, beside the state dict. Such files are read for ever."""
+
+from pydantic import BaseModel, ConfigDict
+
+from marginscope.specs import RunSpec
+
+METADATA_KEY = "marginscope"
+VERSION = 1
+
+
+class WeightsInfo(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    version: int
+    run_id: str
+    epoch: int
+    spec: RunSpec
+    data_hash: str
+    input_shape: tuple[int, ...]
+    class_names: tuple[str, ...]
+    feature_names: tuple[str, ...]
+    # For each channel of an image, or each column of a table.
+    offset: list[float]
+    scale: list[float]
+    # Where the run permuted its inputs: the pixel or column that comes to each place.
+    input_order: list[int] | None
