@@ -79,7 +79,9 @@ def check_accessibility(page):
 def finished_runs(server):
     """True and random labels, with seeds 0 and 1 of each. Tests must not change them."""
     ids = [
-        server.submit(small_spec(name=f"{labels} labels, seed {seed}", seed=seed, data={"label_noise": noise}))
+        server.submit(
+            small_spec(name=f"{labels} labels, seed {seed}", seed=seed, data={"label_noise": noise})
+        )
         for labels, noise in (("true", 0), ("random", 1))
         for seed in (0, 1)
     ]
