@@ -22,7 +22,7 @@ import httpx
 from playwright.sync_api import expect, sync_playwright
 
 IMAGE = Path(__file__).parents[1] / "docs" / "images" / "dashboard.png"
-VIEW = "#/margins?normalizer=none,spectral_complexity&scale=linear"
+VIEW = "#/margins?normalizer=none,spectral_complexity"
 WIDTH = 1440
 PATIENCE_SECONDS = 1200
 

@@ -53,7 +53,7 @@ export function lineTraces(scene, { runs, groups }, axes, { dash, details = () =
       return [bandTrace(series, x, low, high), middle];
     }
     return runs
-      .filter(({ run }) => series.runs.some(({ id }) => id === run))
+      .filter(({ run, x }) => x.length && series.runs.some(({ id }) => id === run))
       .map((own) => {
         const points = { x: positions(axes.x, toNumbers(own.x)), y: positions(axes.y, own) };
         return lineTrace({ ...points, line, ...identity(scene, series, own.run, details(own)) });
