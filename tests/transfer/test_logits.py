@@ -136,6 +136,7 @@ IN_DOUBT = {
     "XGBoost's margin": (csv(RAW_SCORES), "values", "logits", [2.5, 1.5, 0.5, 3.5]),
     "one unnamed value": (b"0,2.5\n1,-1.5\n1,0.5\n0,1.5\n", "values", "margins", [2.5, -1.5, 0.5, 1.5]),
     "a sigmoid named score": (b"label,score\n0,0.5\n1,0.5\n", "values", "probabilities", [0, 0]),
+    "a confidence": (b"label,prob\n0,0.8\n1,0.8\n", "values", "probabilities", [-np.log(4), np.log(4)]),
     "two label columns": (csv(frame(label=LABELS, target=0)), "label_column", "label", MARGINS),
     "only predictions": (csv(frame(pred=LABELS)), "label_column", "pred", MARGINS),
     "an unknown column": (
@@ -210,6 +211,7 @@ def test_epochs_and_splits_from_columns_keys_and_file_names():
     forms = [
         csv(long.sort_index(kind="stable"), index=True),
         {f"{split}_epoch{epoch}.csv": csv(table) for (epoch, split), table in tables.items()},
+        {"eval.npz": saved(np.savez, **stacked, labels=LABELS, epochs=[2, 10])},
         npz(**stacked, y_train=LABELS, y_test=LABELS, epochs=[2, 10]),
         npz(**{f"logits_{split}_epoch_{epoch}": v for (epoch, split), v in parts.items()}, labels=LABELS),
         npz(logits=long.iloc[:, :3], labels=long.label, epoch=long.Epoch, split=long.Split.to_numpy(str)),

@@ -37,12 +37,16 @@ class _Entry:
 
     def __post_init__(self) -> None:
         self.place, self.path = self.arrays.place(self.key), f"{self.file.name}/{self.key}"
-        self.setting = role_of(self.path), epoch_in(self.path)
         name = block.without_epoch(self.key.rpartition("/")[2])
         words = " ".join(word for word in words_of(name) if word not in ROLES)
-        self.part = kind_named(words) or next(
+        self.part: str | None = kind_named(words) or next(
             (p for p, names in _PARTS.items() if names.fullmatch(words)), None
         )
+
+    def setting(self, beside: "_Entry | None" = None) -> tuple[str | None, float | None]:
+        """The split and the epoch in its name. A file's name does not tell its own arrays apart."""
+        name = self.key if beside and beside.file is self.file else self.path
+        return role_of(name), epoch_in(name)
 
     @cached_property
     def array(self) -> np.ndarray:
@@ -89,14 +93,14 @@ def _companion(of: _Entry, part: str, entries: list[_Entry]) -> _Entry | None:
     """The array of that part which goes with these values: from their own file, and the closest by name."""
 
     def closeness(entry: _Entry) -> tuple[bool, int]:
-        return entry.file is of.file, sum(said is not None for said in entry.setting)
+        return entry.file is of.file, sum(said is not None for said in entry.setting(of))
 
     fitting = [
         entry
         for entry in entries
         if entry.part == part
         and (entry.file is of.file or len(entry.arrays) == 1 or part == "labels")
-        and all(said in (None, own) for said, own in zip(entry.setting, of.setting, strict=True))
+        and all(said in (None, own) for said, own in zip(entry.setting(of), of.setting(), strict=True))
     ]
     best = [entry for entry in fitting if closeness(entry) == max(map(closeness, fitting))]
     if len(best) > 1:

@@ -8,8 +8,7 @@ from marginscope_backend.transfer.logits.options import Kind
 
 # Probabilities that were rounded to two decimals still add up to within this of 1.
 _ROUNDING = 0.03
-# XGBoost calls a raw binary score a margin. Such a score has its label's sign at least this often.
-_FOLLOWS_LABEL = 0.7
+_MOSTLY = 0.7
 _VALUES_AT_ONCE = 2**22
 
 
@@ -78,10 +77,14 @@ def _margins_and_rivals(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndar
 
 def _inferred(block: Block) -> Kind:
     values, named = block.values, block.named_as
+    # XGBoost calls a raw binary score a margin.
     if named == "margins" and _follows_label(block):
         raise _in_doubt(
             block, "is named margin, but its sign follows the label as a logit's does", "logits or margins"
         )
+    if named == "probabilities" and _shares_above(block, 0.5)[0] >= _MOSTLY:
+        finding = "is mostly above 0.5 for both labels, as a confidence is"
+        raise _in_doubt(block, finding, "probabilities, if it is the probability of the second class")
     if named in ("margins", "probabilities"):
         return named
     in_unit_range = values.min() >= 0 and values.max() <= 1
@@ -118,13 +121,18 @@ def _are_probabilities(values: np.ndarray) -> np.ndarray:
     return (values.min(axis=1) >= 0) & (np.abs(totals / whole - 1) <= _ROUNDING)
 
 
+def _shares_above(block: Block, threshold: float) -> list[float]:
+    """For each of two labels, the share of its single values above the threshold. The lower comes first."""
+    if block.labels is None or len(set(block.labels.texts)) != 2 or block.values.shape[1] > 1:
+        return [0.0, 0.0]
+    is_first = np.array([text == block.labels.texts[0] for text in block.labels.texts])[block.labels.codes]
+    return sorted(float(np.mean(block.values[rows, 0] > threshold)) for rows in (is_first, ~is_first))
+
+
 def _follows_label(block: Block) -> bool:
     """Whether one of two labels has mostly positive values, and the other mostly negative ones."""
-    if block.labels is None or len(set(block.labels.texts)) != 2:
-        return False
-    is_first = np.array([text == block.labels.texts[0] for text in block.labels.texts])[block.labels.codes]
-    low, high = sorted(float(np.mean(block.values[rows, 0] > 0)) for rows in (is_first, ~is_first))
-    return low <= 1 - _FOLLOWS_LABEL and high >= _FOLLOWS_LABEL
+    low, high = _shares_above(block, 0)
+    return low <= 1 - _MOSTLY and high >= _MOSTLY
 
 
 def _in_doubt(block: Block, finding: str, choices: str) -> InputError:

@@ -79,10 +79,10 @@ def table_block(file: Member, reading: Reading) -> Block:
         named_as=found.named_as,
         labels=labels,
         class_names=found.class_names,
-        epochs=epoch and _complete_numbers(table, epoch),
-        splits=split and _texts(table, split),
+        epochs=_complete_numbers(table, epoch) if epoch else None,
+        splits=_texts(table, split) if split else None,
         original_labels=_labels(table, original) if labels else None,
-        source_index=source_index and _complete_numbers(table, source_index),
+        source_index=_complete_numbers(table, source_index) if source_index else None,
     )
 
 
