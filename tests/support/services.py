@@ -1,4 +1,4 @@
-"""Real PostgreSQL and Redis servers on free loopback ports."""
+"""Real PostgreSQL, Redis and S3 servers on free loopback ports."""
 
 import os
 import pwd
@@ -19,6 +19,11 @@ from tests.support.needs import eventually, need
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def _postgres_programs():
@@ -62,10 +67,10 @@ class Postgres:
         self.stop()
         shutil.rmtree(self._folder)
 
-    def new_database(self, template="template1"):
+    def new_database(self):
         name = f"test_{uuid.uuid4().hex}"
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
+            connection.execute(f"CREATE DATABASE {name}")
         return self.url(name)
 
     def url(self, database):
@@ -77,6 +82,33 @@ class Postgres:
         except psycopg.OperationalError:
             return False
         return True
+
+
+class S3:
+    """rclone's S3-compatible server, over a folder."""
+
+    def __init__(self, folder):
+        program = need(shutil.which("rclone"), "rclone (1.65 or newer) is not installed")
+        self.bucket = folder / "runs"
+        self.bucket.mkdir(parents=True)
+        port = free_port()
+        options = ["--addr", f"127.0.0.1:{port}", "--auth-key", "key,secret", "--config", os.devnull]
+        self._process = subprocess.Popen(
+            [program, "serve", "s3", folder, *options], stderr=subprocess.DEVNULL
+        )
+        self.environment = {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+            "AWS_ACCESS_KEY_ID": "key",
+            "AWS_SECRET_ACCESS_KEY": "secret",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+        eventually(lambda: listens(port) or self._process.poll() is not None, "rclone to start")
+        need(self._process.poll() is None, "This rclone cannot serve S3: it takes 1.65 or newer")
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
 
 
 class Redis:

@@ -7,14 +7,18 @@ from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, InterfaceError, OperationalError
+from sqlalchemy.exc import ArgumentError, InterfaceError, InternalError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from marginscope.errors import InputError
 from marginscope_backend.settings import Settings
 
 # The database is away, busy or full: the same statement may succeed later.
-UNAVAILABLE = (OperationalError, InterfaceError, PoolTimeoutError)
+UNAVAILABLE = (OperationalError, InterfaceError, InternalError, PoolTimeoutError)
+
+_PASSING_SQLITE = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
+# Connection lost, transaction rolled back, server shutting down, too many connections, idle for too long.
+_PASSING_POSTGRES = ("08", "40", "57", "53300", "25P03")
 
 _strict_json = partial(json.dumps, allow_nan=False)
 
@@ -41,6 +45,15 @@ def make_engine(settings: Settings) -> Engine:
 def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
     """An INSERT that offers `on_conflict_do_nothing` and `on_conflict_do_update` on either database."""
     return postgresql.insert(table) if connection.dialect.name == "postgresql" else sqlite.insert(table)
+
+
+def will_pass(error: Exception) -> bool:
+    """Whether one of `UNAVAILABLE` ends by itself, as a restart does and a full disk does not."""
+    origin = getattr(error, "orig", None)
+    if isinstance(origin, sqlite3.Error):
+        return origin.sqlite_errorcode & 0xFF in _PASSING_SQLITE
+    state = getattr(origin, "sqlstate", None)
+    return state is None or state.startswith(_PASSING_POSTGRES)
 
 
 def cause_of(error: Exception) -> str:

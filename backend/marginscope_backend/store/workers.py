@@ -35,7 +35,10 @@ def remove(connection: Connection, worker_id: str) -> None:
 def expire(connection: Connection, leases: Leases) -> None:
     counters = {worker.id: worker.heartbeat for worker in connection.execute(select(workers))}
     for worker_id in leases.expired(counters):
-        remove(connection, worker_id)
+        # A worker that froze inside its heartbeat holds its row, and must not hold up this pass.
+        free = select(workers.c.id).where(workers.c.id == worker_id).with_for_update(skip_locked=True)
+        if connection.execute(free).first():
+            remove(connection, worker_id)
 
 
 def alive(connection: Connection) -> list[Row[Any]]:
@@ -50,7 +53,7 @@ def alive(connection: Connection) -> list[Row[Any]]:
 
 
 def devices_served(connection: Connection, device: str) -> list[str]:
-    """The `device` requests that a worker on this device takes. A GPU worker stands in for absent CPU workers."""
+    """The `device` requests that such a worker takes. A GPU worker stands in for absent CPU workers."""
     if device == "cpu":
         return ["any", "cpu"]
     cpu_worker = connection.execute(select(workers.c.id).where(workers.c.device == "cpu").limit(1)).first()

@@ -2,6 +2,7 @@
 
 import errno
 import platform
+import time
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
@@ -20,6 +21,7 @@ from marginscope.report import Report
 from marginscope.specs import RunSpec
 from marginscope_backend.store import Store, checkpoints, datasets, jobs, logs, reports
 from marginscope_backend.store.checkpoints import Checkpoint
+from marginscope_backend.store.database import UNAVAILABLE, cause_of
 from marginscope_backend.store.jobs import Claim, ClaimLostError
 from marginscope_backend.store.tables.runs import runs
 from marginscope_worker.jobs.devices import Seat
@@ -164,7 +166,12 @@ def _fail(recorder: Recorder, reason: str, details: str | None) -> None:
         jobs.finish(connection, recorder.claim, "failed", reason)
 
     with suppress(ClaimLostError):
-        recorder.fenced(end)
+        while True:
+            with suppress(*UNAVAILABLE):  # a full database can record the failure only once it has room
+                return recorder.fenced(end)
+            details = None  # the reason alone may fit
+            recorder.tick()
+            time.sleep(1)
 
 
 def _explain(error: Exception) -> str:
@@ -172,4 +179,6 @@ def _explain(error: Exception) -> str:
         return "Out of memory. Try a smaller model, batch or training set."
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return "The disk is full. Free some space, then retry the run."
+    if isinstance(error, UNAVAILABLE):
+        return f"The database refused a write: {cause_of(error)}. Mend that, then retry the run."
     return f"{type(error).__name__}: {error}"[:500]

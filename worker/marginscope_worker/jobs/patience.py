@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from marginscope_backend.store.database import UNAVAILABLE, cause_of
+from marginscope_backend.store.database import UNAVAILABLE, cause_of, will_pass
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +22,8 @@ def patiently(transaction: Callable[[], Result], between_tries: Callable[[], Non
         try:
             return transaction()
         except UNAVAILABLE as error:
+            if not will_pass(error):
+                raise
             if not warned:
                 log.warning("Waiting for the database: %s", cause_of(error))
             warned = True

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 _GRACE_SECONDS = 2.0
 _LONGEST_WRITE_SECONDS = 30.0
+_LOADING_SECONDS = 600.0  # a new trainer shows no progress while it imports torch
 
 
 class Supervisor:
@@ -80,8 +81,9 @@ class Supervisor:
             waited = min(time.monotonic() - checked, settings.heartbeat_seconds + _LONGEST_WRITE_SECONDS)
             still_seconds = still_seconds + waited if signals.ticks == ticks else 0.0
             ticks, checked = signals.ticks, time.monotonic()
-            if still_seconds > settings.watchdog_seconds:
-                silence = f"no progress for {settings.watchdog_seconds:g} s"
+            limit = max(settings.watchdog_seconds, 0 if ticks else _LOADING_SECONDS)
+            if still_seconds > limit:
+                silence = f"no progress for {limit:g} s"
                 raise TrainerDiedError(f"The trainer made {silence}, so the watchdog stopped it.")
             self._heartbeat(claim)
 

@@ -1,0 +1,86 @@
+"""Signing in with a real browser, behind nginx and under a path prefix."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.needs import eventually, need
+from tests.support.server import Server, run_command
+from tests.support.services import free_port, listens
+
+DOCS = Path(__file__).parents[2] / "docs" / "deployment.md"
+
+
+@pytest.fixture(scope="module")
+def locked(tmp_path_factory):
+    server = Server(
+        tmp_path_factory.mktemp("home"), "--workers", 0, env={"MARGINSCOPE_READ_TOKEN": "for-readers"}
+    )
+    server.token = server.wait_for_output(r"/\?token=(\S+)")[1]
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="module")
+def proxied(locked, tmp_path_factory):
+    """The address of the server behind the very `location` block that the docs give."""
+    nginx = need(shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin"), "nginx is not installed")
+    folder, port = tmp_path_factory.mktemp("nginx"), free_port()
+    location = re.search(r"```nginx\n(.*?)```", DOCS.read_text(), re.S)[1].replace(
+        "http://127.0.0.1:8000", locked.url
+    )
+    temporary = "".join(
+        f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
+    (folder / "nginx.conf").write_text(
+        f"daemon off; master_process off; pid pid; events {{}} "
+        f"http {{ access_log off; {temporary} server {{ listen 127.0.0.1:{port}; {location} }} }}"
+    )
+    process = subprocess.Popen([nginx, "-p", folder, "-c", "nginx.conf", "-e", "stderr"])
+    eventually(lambda: listens(port), "nginx to start")
+    yield f"http://127.0.0.1:{port}/marginscope/"
+    process.terminate()
+    process.wait()
+
+
+def test_a_browser_signs_in_and_works_under_a_prefix(locked, proxied, chromium):
+    with chromium.new_context() as context:
+        page, requested = context.new_page(), []
+        page.set_default_timeout(120_000)
+        page.on("request", lambda request: requested.append(request.url))
+        page.goto(f"{proxied}#/runs")
+        page.get_by_label("Token").fill("wrong")
+        page.get_by_role("button", name="Sign in").click()
+        page.get_by_text("That token is not valid").wait_for()
+        page.get_by_label("Token").fill(locked.token)
+        page.get_by_role("button", name="Sign in").click()
+        page.get_by_role("navigation").first.wait_for()
+        assert page.url.startswith(f"{proxied}#/runs")
+
+        submit = """async () => (await import("./app/api.js")).api.post(
+            "runs", {body: {name: "through nginx", data: {dataset: "digits"}}})"""
+        assert page.evaluate(submit)["status"] == "queued"
+        page.get_by_text("through nginx").first.wait_for()
+        (cookie,) = context.cookies()
+        assert (cookie["path"], cookie["httpOnly"], cookie["sameSite"]) == ("/marginscope", True, "Lax")
+        assert all(url.startswith((proxied, "data:", "blob:")) for url in requested)
+
+
+def test_a_link_with_the_read_only_token_opens_its_view(proxied, chromium):
+    with chromium.new_context() as context:
+        page = context.new_page()
+        page.goto(f"{proxied}?token=for-readers#/workers", timeout=120_000)
+        assert page.url.startswith(f"{proxied}#/workers")
+        assert context.request.get(f"{proxied}api/v1/runs").status == 200
+        assert context.request.post(f"{proxied}api/v1/runs", data={}).status == 403
+
+
+def test_the_command_line_sends_its_token_and_no_token_is_logged(locked, proxied):
+    assert "needs a token" in run_command("runs", "--url", proxied).stderr
+    assert run_command("runs", "--url", proxied, env={"MARGINSCOPE_TOKEN": locked.token}).returncode == 0
+    assert "for-readers" not in locked.output
+    assert locked.output.count(locked.token) == 1

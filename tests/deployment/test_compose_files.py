@@ -1,0 +1,38 @@
+"""What the compose files promise."""
+
+import pytest
+
+from tests.deployment.compose import ROOT, services
+
+
+@pytest.fixture(scope="module")
+def with_gpu():
+    return services("docker-compose.gpu.yml")
+
+
+def test_only_the_dashboard_is_published_and_only_on_loopback(with_gpu):
+    ports = [
+        (name, port["host_ip"]) for name, service in with_gpu.items() for port in service.get("ports", [])
+    ]
+    assert ports == [("api", "127.0.0.1")]
+
+
+def test_every_service_restarts_has_a_health_check_and_can_be_scaled(with_gpu):
+    assert set(with_gpu) == {"api", "worker", "gpu-worker", "postgres", "redis"}
+    for service in with_gpu.values():
+        assert service["restart"] == "unless-stopped"
+        assert service["healthcheck"]["test"]
+        assert "container_name" not in service
+        assert all(volume["type"] == "volume" and volume["source"] for volume in service.get("volumes", []))
+
+
+def test_gpu_workers_join_as_the_cpu_worker_does(with_gpu):
+    cpu, gpu = with_gpu["worker"], with_gpu["gpu-worker"]
+    assert (gpu["environment"], gpu["volumes"]) == (cpu["environment"], cpu["volumes"])
+    assert gpu["deploy"]["resources"]["reservations"]["devices"][0]["driver"] == "nvidia"
+    assert gpu["build"]["args"] == {"TORCH_INDEX_URL": ""}
+
+
+def test_the_image_does_not_run_as_root():
+    users = [line for line in (ROOT / "Dockerfile").read_text().splitlines() if line.startswith("USER")]
+    assert users == ["USER marginscope"]
