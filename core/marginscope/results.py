@@ -113,8 +113,6 @@ class Facts:
     input_rho_affine: float = 1.0
     # Why the model is no chain.
     chain_reason: str | None = None
-    # Which condition of the theorem the chain drops. Its bounds are then heuristic.
-    outside_theorem: str | None = None
     linear_without_bias: bool = False
     # √(mean ‖f(x)‖²) over the training set.
     logit_rms: float | None = None

@@ -145,11 +145,6 @@ def test_each_unavailable_bound_says_why():
     assert (bounds["bartlett"].value, bounds["bartlett"].vacuous) == (None, None)
 
 
-def test_a_dropped_condition_makes_a_theorem_heuristic():
-    bound = make_report(MARGINS, outside_theorem="PReLU is learned.").bound()
-    assert (bound.basis, bound.reason) == ("heuristic", "PReLU is learned.")
-
-
 @pytest.mark.parametrize(
     "arguments",
     [

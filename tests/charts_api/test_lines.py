@@ -73,7 +73,7 @@ def test_means_beyond_float64(measures, log10_mean):
 def test_bounds_across_epochs_are_the_librarys(get, add_run):
     reports = {
         0: make_report(-np.abs(normal(40)), normal(30)),
-        1: make_report(normal(40), normal(30), outside_theorem="PReLU is learned."),
+        1: make_report(normal(40), normal(30)),
         2: deep_report(normal(40, 2)),
         3: replace(make_report([1.0], [1.0]), examples={}, margin_reason="The logits overflow."),
     }
@@ -85,8 +85,11 @@ def test_bounds_across_epochs_are_the_librarys(get, add_run):
         line, deleted = found[name]["runs"]
         assert line["log10"] == [bound.log10 and approx(bound.log10, rel=1e-12) for bound in expected]
         assert "deleted" in deleted["reason"]
-    assert found["bartlett"]["runs"][0]["basis"] == "heuristic"
-    assert all(word in found["bartlett"]["runs"][0]["reason"] for word in ("positive", "PReLU", "overflow"))
+    assert [found[name]["runs"][0]["basis"] for name in ("bartlett", "bartlett_fixed")] == [
+        "theorem",
+        "heuristic",
+    ]
+    assert all(word in found["bartlett"]["runs"][0]["reason"] for word in ("positive", "overflow"))
     assert found["test_error"]["runs"][0]["values"] == [report.test_error for report in reports.values()]
 
     at, deleted = get("/compare/bounds/breakdown", run=[run, "deleted"], epoch=2.5, **options)["runs"]

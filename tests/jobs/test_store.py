@@ -11,7 +11,9 @@ from marginscope.catalog import CatalogEntry
 from marginscope.report import Examples, Facts, Layer, Measure, Report
 from marginscope_backend.store import reports
 from marginscope_backend.store.database import wal_is_safe
+from marginscope_backend.store.history import load_histories
 from marginscope_backend.store.tables import metadata
+from marginscope_backend.store.tables.snapshots import snapshots
 from tests.jobs.test_protocol import run_of, submit, write
 
 
@@ -45,6 +47,15 @@ def test_a_report_comes_back_unchanged(store, dtype):
     assert loaded == report
     assert list(loaded.measures) == list(report.measures)
     assert loaded.examples["train"].margins.dtype == dtype
+
+
+def test_facts_that_this_version_does_not_know_are_left_out(store):
+    run_id, report = submit(store), report_with([1.0])
+    write(store, reports.save_report, run_id, 1, report)
+    with store.write() as connection:
+        connection.execute(snapshots.update().values(facts=vars(report.facts) | {"retired": None}))
+    assert write(store, reports.load_report, run_id, 1) == report
+    assert load_histories(store, [run_id])[run_id].snapshots[0].facts == report.facts
 
 
 def test_snapshots_of_different_examples_keep_their_own_labels(store):

@@ -15,6 +15,7 @@ from marginscope.analysis.summary import SUMMARY_VERSION, Summary
 from marginscope.report import Facts, Layer, Measure, Split
 from marginscope_backend.store import Store
 from marginscope_backend.store.history_summaries import rebuild_summary
+from marginscope_backend.store.reports import read_facts
 from marginscope_backend.store.tables import snapshots as tables
 from marginscope_backend.store.tables.runs import runs
 
@@ -40,7 +41,7 @@ class StoredSnapshot:
 
     @cached_property
     def facts(self) -> Facts:
-        return Facts(**json.loads(self.facts_json))
+        return read_facts(json.loads(self.facts_json))
 
 
 @dataclass

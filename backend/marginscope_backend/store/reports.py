@@ -19,6 +19,7 @@ from marginscope_backend.store.fields import index_measures
 from marginscope_backend.store.tables import snapshots as t
 from marginscope_backend.store.tables.runs import runs
 
+_FACTS = frozenset(field.name for field in fields(Facts))
 _PER_RUN_ARRAYS = ("source_index", "labels", "original_labels")
 
 
@@ -122,12 +123,17 @@ def load_report(connection: Connection, run_id: str, epoch: float) -> Report:
     return Report(
         measures=measures,
         layers=tuple(Layer(**_columns_for(Layer, row)) for row in layers),
-        facts=Facts(**snapshot.facts),
+        facts=read_facts(snapshot.facts),
         examples={split: found for split, found in examples.items() if found is not None},
         notes=tuple(snapshot.notes),
         margin_reason=snapshot.margin_reason,
         custom={row.name: CatalogEntry(**row.entry) for row in custom if row.name in measures},
     )
+
+
+def read_facts(stored: Mapping[str, Any]) -> Facts:
+    """A home may hold facts that another version wrote, and this one does not know."""
+    return Facts(**{name: value for name, value in stored.items() if name in _FACTS})
 
 
 def load_measures(connection: Connection, run_id: str, epoch: float) -> dict[str, Measure]:

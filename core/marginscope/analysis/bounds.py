@@ -124,15 +124,13 @@ def _lemma_a9(at: BoundInputs, ramp: Ramp, delta: float, union: tuple[float, flo
         + 2 * log10_sum([math.log10(2), data_norm]) * _LN_10
         + price
     )
-    dropped = at.facts.outside_theorem
     return _assemble(
         {"ramp_risk": ramp.risk, "confidence": math.sqrt(9 / (2 * n) * logarithms)},
         log10_sum([math.log10(8 / n), main]),
         {"spectral_product": product, "norm_2_1": complexity - product, "data": data, "margin": margin},
         ramp.gamma,
         delta,
-        "heuristic" if dropped else "theorem",
-        dropped,
+        "theorem",
     )
 
 
