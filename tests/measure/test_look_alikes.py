@@ -1,5 +1,6 @@
 """Small models that are written as the usual ResNets and vision transformers are."""
 
+import copy
 import math
 
 import pytest
@@ -50,7 +51,7 @@ def test_a_resnet(bottleneck, depth):
     model = trained_batch_norms(nn.Sequential(*stem, *blocks, *head))
     plain = nn.Sequential(*stem, *blocks[0].plain(), *blocks[1].plain(), *head)
 
-    report = ms.measure(model, IMAGES, init=model)
+    report = ms.measure(model, IMAGES, init=copy.deepcopy(model))
 
     expected = naive.chain_measures(plain, plain, IMAGES[0])[0] | naive.fisher_rao(model, *IMAGES)
     assert {name: report[name].value for name in expected} == pytest.approx(expected, rel=1e-4)

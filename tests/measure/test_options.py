@@ -34,9 +34,16 @@ def test_distances_are_zero_at_the_start_and_unavailable_without_init():
     assert without.layers[0].norm_2_1_init is None
 
 
-def test_a_state_dict_that_was_never_copied_is_pointed_out():
-    model = mlp(4, 5, 3)
-    assert "deepcopy" in ms.measure(model, DATA, init=model.state_dict()).notes[0]
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_initial_weights_that_were_never_copied_give_no_distance_and_no_theorem(dtype):
+    model = mlp(4, 5, 3).to(dtype)
+    partly = copy.deepcopy(model.state_dict()) | {"0.weight": model[0].weight}
+    for init in [model, model.state_dict(), partly]:
+        report = ms.measure(model, DATA, init=init)
+        for number in [*(report[name] for name in FROM_INIT), report.bound("bartlett_init", gamma=1)]:
+            assert number.basis == "unavailable" and "deepcopy" in number.reason
+    model[0].requires_grad_(False)
+    assert ms.measure(model, DATA, init=partly)["distance_from_init"].value == 0
 
 
 @pytest.mark.parametrize(

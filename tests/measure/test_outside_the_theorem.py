@@ -1,5 +1,7 @@
 """A model that is no chain keeps its margins, and each chain measure says what stopped it."""
 
+import copy
+
 import pytest
 import torch
 from torch import nn
@@ -52,7 +54,7 @@ def crossing_skips(m, x):
 )
 def test_the_reason_names_the_module(module, reason):
     model = around(module)
-    report = ms.measure(model, IMAGES, init=model)
+    report = ms.measure(model, IMAGES, init=copy.deepcopy(model))
     assert reason in report.facts.chain_reason
     assert {name for name, measure in report.measures.items() if measure.available} == FOR_ANY_MODEL
     assert {m.reason for m in report.measures.values() if not m.available} == {report.facts.chain_reason}

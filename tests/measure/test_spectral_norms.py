@@ -1,5 +1,6 @@
 """Operator norms where they are hard: ties, near-identities, zeros and extreme scales."""
 
+import copy
 import math
 
 import pytest
@@ -89,7 +90,7 @@ def test_a_zero_layer(bias, zeroed):
     model = nn.Sequential(nn.Conv2d(1, 2, 2, bias=bias), nn.ReLU(), nn.Flatten(), nn.Linear(8, 3, bias=bias))
     nn.init.zeros_(model[zeroed].weight)
     x, labels = examples(1, 3, 3)
-    report = ms.measure(model, (x, labels), init=model)
+    report = ms.measure(model, (x, labels), init=copy.deepcopy(model))
     expected = naive.chain_measures(model, model, x)[0]
     assert {name: report[name].value for name in expected} == pytest.approx(expected, rel=1e-5)
     assert (report["lipschitz"].value, report["lipschitz"].log10) == (0, None)

@@ -32,7 +32,7 @@ class Context:
         self,
         classifier: Classifier,
         readers: Mapping[Split, Callable[[], Iterator[Batch]]],
-        init: dict[str, Tensor] | None,
+        init: dict[str, Tensor] | str,
         progress: Callable[[], None] | None,
         wants_fisher_rao: bool,
     ) -> None:
@@ -42,6 +42,7 @@ class Context:
         # Liang et al. evaluate their norms on the test set.
         self.fisher_rao_split: Split = "test" if "test" in readers else "train"
         self._readers = readers
+        # The initial tensors, or why there are none.
         self._init = init
         self._progress = progress
         self._wants_fisher_rao = wants_fisher_rao
@@ -53,8 +54,8 @@ class Context:
     @property
     def init(self) -> dict[str, Tensor]:
         """The initial parameters and buffers, by name."""
-        if self._init is None:
-            raise UnavailableError("It needs the initial weights: pass init= a copy made before training.")
+        if isinstance(self._init, str):
+            raise UnavailableError(self._init)
         return self._init
 
     def batches(self, split: Split = "train") -> Iterator[Batch]:

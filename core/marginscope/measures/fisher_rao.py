@@ -4,6 +4,7 @@ With u = J_θ f·θ, p = softmax(f) and c = u − ⟨p, u⟩, cross-entropy give
 are drawn from the model, and the mean of c_y² with the data's labels. The sums come with the margins' pass.
 """
 
+from dataclasses import replace
 from math import inf, log
 
 from marginscope.measures.context import Context, from_log
@@ -27,17 +28,25 @@ def _log_norms(context: Context) -> list[float]:
     return [(float(log_sum) - log(done.count)) / 2 for log_sum in done.log_fisher_rao]
 
 
+def _measure(context: Context, natural_log: float) -> Measure:
+    remark, cut = split_remark(context), context.classifier.gradient_cut
+    if cut is None:
+        return from_log(natural_log, remark)
+    reason = f"{cut}, so autograd misses a part of the derivative in the parameters. {remark or ''}"
+    return replace(from_log(natural_log, reason.strip()), basis="heuristic")
+
+
 @built_in
 def fisher_rao(context: Context) -> Measure:
-    return from_log(_log_norms(context)[0], split_remark(context))
+    return _measure(context, _log_norms(context)[0])
 
 
 @built_in
 def fisher_rao_empirical(context: Context) -> Measure:
-    return from_log(_log_norms(context)[1], split_remark(context))
+    return _measure(context, _log_norms(context)[1])
 
 
 @built_in
 def fisher_rao_per_layer(context: Context) -> Measure:
     log_depth = context.norms.log_depth
-    return from_log(_log_norms(context)[0] - log_depth, split_remark(context))
+    return _measure(context, _log_norms(context)[0] - log_depth)

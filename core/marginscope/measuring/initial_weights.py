@@ -10,10 +10,16 @@ from marginscope.errors import InputError
 from marginscope.network.classifier import Classifier, unwrap
 
 _SAME_MODEL = "It must be the state of the same model before training."
+_NOT_A_COPY = (
+    "`init` shares its memory with the model, so it holds the trained weights. "
+    "Take copy.deepcopy(model) before training: a state_dict() alone is not a copy."
+)
 
 
-def read_init(init: Any, classifier: Classifier) -> dict[str, Tensor]:
-    """The initial value of each parameter and saved buffer, in the model's type and on its device."""
+def read_init(init: Any, classifier: Classifier) -> dict[str, Tensor] | str:
+    """The initial parameters and saved buffers, typed and placed as the model's, or why there are none."""
+    if init is None:
+        return "It needs the initial weights: pass init= a copy made before training."
     if isinstance(init, nn.Module):
         init = unwrap(init, "init").state_dict()
     elif not isinstance(init, Mapping):
@@ -36,12 +42,18 @@ def read_init(init: Any, classifier: Classifier) -> dict[str, Tensor]:
                 ("init",),
             )
         tensors[name] = value.to(current.device, classifier.type_of(name))
-    if parameters and all(tensors[name].data_ptr() == now.data_ptr() for name, now in parameters.items()):
-        classifier.notes.append(
-            "`init` shares its memory with the model, so every distance from it is 0. "
-            "Take copy.deepcopy(model) before training: a state_dict() alone is not a copy."
-        )
+    if _follows_the_model(given, module):
+        classifier.notes.append(_NOT_A_COPY)
+        return _NOT_A_COPY
     return tensors
+
+
+def _follows_the_model(given: Mapping[str, Any], module: nn.Module) -> bool:
+    """Whether training has changed `init` along with the model. A frozen part may well be shared."""
+    own = [(name, tensor) for name, tensor in module.named_parameters() if tensor.numel()]
+    trained = [(name, tensor) for name, tensor in own if tensor.requires_grad]
+    shared = [torch.as_tensor(given[name]).data_ptr() == tensor.data_ptr() for name, tensor in trained or own]
+    return any(shared) if trained else bool(shared) and all(shared)
 
 
 def _with_names_of(saved: Mapping[str, Any], given: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -43,7 +43,7 @@ def prepared(
         for split, source in sources.items():
             size = batch_size or min(classifier.batch_size, source.own_batch_size or classifier.batch_size)
             readers[split] = partial(_checked_batches, source, size, classifier, sample.shape[1:])
-        initial = None if init is None else read_init(init, classifier)
+        initial = read_init(init, classifier)
         yield Context(classifier, readers, initial, progress, wants_fisher_rao), sources
 
 

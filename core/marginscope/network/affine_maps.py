@@ -41,9 +41,10 @@ def _affine(node: Node, operator: Operator, bias: Tensor | None) -> AffineMap:
 
 
 def _linear(node: Node, /, input: Any, weight: Any, bias: Any = None) -> AffineMap:
-    if not isinstance(input, Node) or len(input.shape) < 2 or weight.ndim != 2:
+    if not isinstance(input, Node) or len(input.shape) < 2 or weight.ndim > 2:
         raise UnavailableError("is not a product of each example with one matrix")
-    operator = Dense(precise(weight), input.shape[1:], node.shape[1:])
+    matrix = torch.atleast_2d(precise(weight))
+    operator = Dense(matrix, input.shape[1:], (*input.shape[1:-1], len(matrix)))
     return _affine(node, operator, None if bias is None else precise(bias))
 
 

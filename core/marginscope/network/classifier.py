@@ -1,6 +1,6 @@
 """A user's model as a function from a batch of inputs to rows of logits."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from math import prod
 from typing import Any
@@ -11,7 +11,7 @@ from torch.func import functional_call
 
 from marginscope.errors import InputError
 from marginscope.network.chain import Chain
-from marginscope.network.heads import HeadInput, as_rows, find_head, output_tensor
+from marginscope.network.heads import HeadInput, as_rows, ends_in_a_layer, find_head, output_tensor
 from marginscope.network.isolation import device_of
 from marginscope.network.rewrite import rewrite
 from marginscope.network.self_check import Visitor, check_chain
@@ -57,15 +57,12 @@ class Classifier:
         self.dtype = self._sample.dtype
         self._trace = self._first_trace()
         self._head = find_head(self._trace.output)
-        self._takes_log = False
+        self._to_logits: Callable[[Tensor], Tensor] = lambda output: output
         self.outputs = as_rows(self._trace.result, _TRACED_EXAMPLES).shape[1]
         if self._head is not None:
             self.notes.append(f"The final {self._head.operation} was set aside: margins are on the logits.")
-        self.detaches = any(node.operation == "detach" for node in self._trace.nodes)
-        if self.detaches:
-            self.notes.append(
-                "The model calls detach(): the Fisher-Rao norms follow autograd, and stop there."
-            )
+        # What hides a part of the logits' dependence on the parameters from autograd.
+        self.gradient_cut = self._trace.gradient_cut
         self._chain: Chain | None = None
         self.chain_reason: str | None = None
         try:
@@ -110,13 +107,15 @@ class Classifier:
 
     def logits(self, x: Tensor, tensors: Tensors | None = None) -> Tensor:
         """`tensors` stand in for the parameters and buffers of their names."""
+        if len(x) == 1:
+            # Many models cannot take a lone example: squeeze() would remove its batch axis.
+            return self.logits(torch.cat([x, x]), tensors)[:1]
         x = self.prepare(x)
         if self._head is None:
-            output = self._forward(tensors or {}, x)
-            return as_rows(output.log() if self._takes_log else output, len(x))
+            return as_rows(self._to_logits(self._forward(tensors or {}, x)), len(x))
         with HeadInput(self._head.operation) as head:
             output = self._forward(tensors or {}, x)
-        return as_rows(output if head.logits is None else head.logits, len(x))
+        return as_rows(head.logits_behind.get(output, output), len(x))
 
     def chain_with(self, tensors: Tensors) -> Chain:
         """The chain of the same model with other weights."""
@@ -125,7 +124,26 @@ class Classifier:
 
     def _forward(self, tensors: Tensors, x: Tensor) -> Tensor:
         tensors = {**self._widened, **tensors}
-        return output_tensor(functional_call(self.module, tensors, (x,)) if tensors else self.module(x))
+        if not tensors:
+            return output_tensor(self.module(x))
+        placed = {slot: tensor for name, tensor in tensors.items() for slot in self._slots.get(name, [name])}
+        return output_tensor(functional_call(self.module, placed, (x,), tie_weights=False))
+
+    @cached_property
+    def _slots(self) -> dict[str, list[str]]:
+        """For each name of a parameter or buffer, the places that hold it, each once.
+
+        With its own tying, torch swaps twice in a module that is used twice, and never swaps back.
+        """
+        places: dict[int, list[str]] = {}
+        for path, module in self.module.named_modules():
+            for name, tensor in {**module._parameters, **module._buffers}.items():
+                places.setdefault(id(tensor), []).append(f"{path}.{name}" if path else name)
+        named = [
+            *self.module.named_parameters(remove_duplicate=False),
+            *self.module.named_buffers(remove_duplicate=False),
+        ]
+        return {name: places[id(tensor)] for name, tensor in named}
 
     def _record(self, x: Tensor, tensors: Tensors, visit: Visitor | None = None) -> Trace:
         parameters = {name: tensors.get(name, tensor) for name, tensor in self.parameters.items()}
@@ -179,19 +197,34 @@ class Classifier:
     def _inspect_outputs(self) -> None:
         """Without a chain, only the outputs can show what the model is."""
         first, second = self.logits(self._sample), self.logits(self._sample)
-        sums = first.double().sum(1)
-        if self._head is None and self.outputs > 1 and first.min() >= 0 and (sums - 1).abs().max() < 1e-5:
-            self._takes_log = True
-            self.notes.append("The model returns probabilities, so their logarithms served as logits.")
+        fewer = self.logits(self._sample[:_CHECKED_EXAMPLES])
+        if self._head is None and self._are_probabilities(first):
+            self._to_logits = torch.log if self.outputs > 1 else torch.logit
+            taken = "logarithms" if self.outputs > 1 else "log-odds"
+            self.notes.append(f"The model returns probabilities, so their {taken} served as logits.")
         if not first.isfinite().all():
             return
         allowed = max(1e-3, 16 * torch.finfo(first.dtype).eps) * first.abs().max()
-        fewer = self.logits(self._sample[:_CHECKED_EXAMPLES])
-        fewer = fewer.exp() if self._takes_log else fewer
         if (first - second).abs().max() > allowed:
             self.notes.append("The model is random even in eval mode, so its margins are one draw.")
         elif (first[:_CHECKED_EXAMPLES] - fewer).abs().max() > allowed:
             self.notes.append("The model's outputs depend on the rest of the batch, and so do its margins.")
+
+    def _are_probabilities(self, outputs: Tensor) -> bool:
+        if not ((outputs >= 0) & (outputs <= 1)).all():
+            return False
+        if self.outputs > 1:
+            rounding = max(1e-5, 2 * torch.finfo(outputs.dtype).eps)
+            return bool((outputs.cpu().double().sum(1) - 1).abs().max() < rounding)
+        if ends_in_a_layer(self._trace.output):
+            return False
+        # A few logits may lie in [0, 1] by chance, but they do not stay there on far larger inputs.
+        scales = (1e3, -1e3) if self._sample.is_floating_point() else ()
+        try:
+            far = [self.logits(self.prepare(self._sample) * scale) for scale in scales]
+        except (RuntimeError, ValueError, AssertionError, IndexError):
+            far = []
+        return not any(((values < 0) | (values > 1)).any() for values in far)
 
 
 def _cannot_take(x: Tensor, error: Exception) -> InputError:

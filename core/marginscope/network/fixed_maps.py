@@ -2,9 +2,13 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 
+import numpy as np
 import torch
+from scipy.linalg import eigvals_banded
+from scipy.sparse import csr_array
 from torch import Tensor
 
 from marginscope.network.operators import Diagonal
@@ -82,27 +86,42 @@ class Scaling(FixedMap):
 class AveragePool(FixedMap):
     """The Kronecker product of one out × in matrix for each pooled axis. Axes count the batch."""
 
-    windows: dict[int, Tensor]
+    windows: dict[int, csr_array]
 
-    @property
+    @cached_property
     def rho(self) -> float:
-        return prod(float(torch.linalg.matrix_norm(matrix, 2)) for matrix in self.windows.values())
+        return prod(map(_banded_norm, self.windows.values()))
 
     def apply(self, x: Tensor) -> Tensor:
         return self.count_paths(x, 1)
 
     def count_paths(self, x: Tensor, q: float) -> Tensor:
-        x = x.reshape(len(x), *self.in_shape)
+        values = x.cpu().numpy().reshape(len(x), *self.in_shape)
         for axis, matrix in self.windows.items():
-            x = (x.movedim(axis, -1) @ (matrix.to(x.device) ** q).T).movedim(-1, axis)
-        return x.reshape(len(x), -1)
+            values = np.moveaxis(values, axis, 0)
+            pooled = matrix.power(q) @ values.reshape(len(values), -1)
+            values = np.moveaxis(pooled.reshape(-1, *values.shape[1:]), 0, axis)
+        return torch.from_numpy(values.reshape(len(x), -1)).to(x.device)
+
+
+def _banded_norm(matrix: csr_array) -> float:
+    """The spectral norm, where each row overlaps only its neighbours."""
+    gram = (matrix @ matrix.T).tocoo()
+    lower = gram.row >= gram.col
+    offsets, columns = (gram.row - gram.col)[lower], gram.col[lower]
+    if not offsets.any():
+        return float(gram.data.max()) ** 0.5
+    bands = np.zeros((offsets.max() + 1, gram.shape[0]))
+    bands[offsets, columns] = gram.data[lower]
+    last = gram.shape[0] - 1
+    return float(eigvals_banded(bands, lower=True, select="i", select_range=(last, last))[0]) ** 0.5
 
 
 @dataclass(frozen=True, eq=False)
 class MaxPool(AveragePool):
     """`windows` holds 1 where a window covers an input, so paths are summed over each window."""
 
-    @property
+    @cached_property
     def rho(self) -> float:
         """√m, where m is the most windows that share one input (Bartlett et al., Lemma A.2)."""
         return prod(float(matrix.sum(0).max()) for matrix in self.windows.values()) ** 0.5

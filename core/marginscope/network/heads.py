@@ -6,12 +6,16 @@ from typing import Any
 
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from marginscope.errors import InputError
 from marginscope.network.reshaping import RESHAPES
-from marginscope.network.trace import Node, operation_name
+from marginscope.network.trace import Node, operation_name, tensors_in
 
 _HEADS = frozenset({"softmax", "log_softmax", "sigmoid", "log_sigmoid"})
+_AFTER_HEAD = RESHAPES | {"log", "exp"}
+_GUARDS = frozenset({"add", "radd", "iadd", "clamp", "clamp_min", "clip"})
+_LARGEST_GUARD = 1e-3
 
 
 @dataclass(frozen=True)
@@ -21,12 +25,12 @@ class Head:
 
 
 def find_head(output: Node | None) -> Head | None:
-    """A last squashing call, with at most reshapes and a logarithm after it."""
+    """A last squashing call, with at most reshapes and a guarded logarithm after it."""
     node = output
     while node is not None and len(node.inputs) == 1:
         if node.operation in _HEADS:
             return Head(node.operation, node.inputs[0]) if _is_over_classes(node) else None
-        node = node.inputs[0] if node.operation in RESHAPES | {"log", "exp"} else None
+        node = node.inputs[0] if node.operation in _AFTER_HEAD or _is_guard(node) else None
     return None
 
 
@@ -38,19 +42,46 @@ def _is_over_classes(node: Node) -> bool:
     return 0 < axis < len(node.shape) and node.shape[axis] > 1
 
 
+def _is_guard(node: Node) -> bool:
+    """Whether it only keeps a probability away from 0 and 1, as before a logarithm."""
+    limits = [value for value in (*node.args, *node.kwargs.values()) if not isinstance(value, Node | None)]
+    ends = (0,) if "add" in node.operation else (0, 1)
+    return node.operation in _GUARDS and all(
+        isinstance(limit, int | float) and any(abs(limit - end) <= _LARGEST_GUARD for end in ends)
+        for limit in limits
+    )
+
+
+def ends_in_a_layer(output: Node | None) -> bool:
+    """Whether the output is seen to come straight from a linear map, and so is no probability."""
+    while output is not None and output.operation in RESHAPES:
+        output = output.inputs[0]
+    return output is not None and output.operation in {"linear", "addmm", "conv1d", "conv2d", "conv3d"}
+
+
 class HeadInput(TorchFunctionMode):
-    """Keeps what the last call of one operation was given. Probabilities lose large margins to rounding."""
+    """Keeps what each squashing call was given, as probabilities lose large margins to rounding.
+
+    A model may squash other tensors too, such as an auxiliary output, so each result is followed.
+    """
 
     def __init__(self, operation: str) -> None:
         super().__init__()
         self.operation = operation
-        self.logits: Tensor | None = None
+        self.logits_behind = WeakTensorKeyDictionary()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if operation_name(func) == self.operation:
-            self.logits = (args[0] if args else kwargs["input"]).clone()
-        return func(*args, **kwargs)
+        operation, logits = operation_name(func), None
+        operands = tensors_in([*args, *kwargs.values()])
+        if operation == self.operation:
+            logits = next(operands).clone()
+        elif operation in _AFTER_HEAD | _GUARDS:
+            logits = next((self.logits_behind[x] for x in operands if x in self.logits_behind), None)
+        result = func(*args, **kwargs)
+        if logits is not None and isinstance(result, Tensor):
+            self.logits_behind[result] = logits
+        return result
 
 
 def output_tensor(output: Any) -> Tensor:
@@ -71,9 +102,7 @@ def output_tensor(output: Any) -> Tensor:
 
 def as_rows(logits: Tensor, examples: int) -> Tensor:
     """One row for each example."""
-    # A model that calls squeeze() loses the batch axis of a single example.
-    per_example = logits.shape if examples == 1 else logits.shape[1:]
-    if (examples > 1 and logits.shape[:1] != (examples,)) or sum(size != 1 for size in per_example) > 1:
+    if logits.shape[:1] != (examples,) or sum(size != 1 for size in logits.shape[1:]) > 1:
         raise InputError(
             f"For {examples} examples the model returns shape {tuple(logits.shape)}. "
             f"A classifier returns ({examples}, classes), or ({examples},) for two classes."

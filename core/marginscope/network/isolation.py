@@ -15,14 +15,13 @@ from torch import Tensor, nn
 @contextmanager
 def isolated(model: nn.Module) -> Iterator[None]:
     device = device_of(model)
-    # A train() of the model's own may do anything, such as merge adapters into the weights.
-    has_own_train = any(type(module).train is not nn.Module.train for module in model.modules())
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())
         stack.enter_context(_kept_random_state(device))
         stack.enter_context(_full_precision(device))
-        stack.enter_context(_kept_tensors(model, parameters=has_own_train))
+        # A forward() may constrain the weights, and a train() may merge adapters into them.
+        stack.enter_context(_kept_tensors(model, with_gradients=False))
         stack.enter_context(_eval_mode(model))
         # Nothing is compiled unless the compiler is loaded, and loading it takes seconds.
         if "torch._dynamo" in sys.modules:
@@ -38,19 +37,19 @@ def device_of(model: nn.Module) -> torch.device:
 @contextmanager
 def undoing_changes(model: nn.Module) -> Iterator[None]:
     """For code that may do anything to the model: step it, convert it, or switch its mode."""
-    with _kept_tensors(model, parameters=True), _eval_mode(model):
+    with _kept_tensors(model, with_gradients=True), _eval_mode(model):
         yield
 
 
 @contextmanager
-def _kept_tensors(model: nn.Module, parameters: bool) -> Iterator[None]:
-    """Undo changes to buffers and tensor attributes, and if asked to parameters and their gradients."""
+def _kept_tensors(model: nn.Module, with_gradients: bool) -> Iterator[None]:
+    """Undo changes to parameters, buffers and tensor attributes, and if asked to gradients."""
     bindings: list[tuple[Any, str, Tensor]] = []
     for module in model.modules():
         for holder in (vars(module), module._buffers, module._parameters):
             bindings += [(holder, name, value) for name, value in holder.items() if isinstance(value, Tensor)]
-    gradients = [(parameter, parameter.grad) for parameter in model.parameters()] if parameters else []
-    kept = [*model.buffers(), *(tensor for pair in gradients for tensor in pair if tensor is not None)]
+    gradients = [(parameter, parameter.grad) for parameter in model.parameters()] if with_gradients else []
+    kept = [*model.parameters(), *model.buffers(), *(grad for _, grad in gradients if grad is not None)]
     copies = [(t, t.data, t.detach().clone()) for t in kept if t.layout == torch.strided]
     try:
         yield

@@ -1,13 +1,13 @@
-"""Read pooling calls as one matrix for each axis.
+"""Read pooling calls as one sparse matrix for each axis. An axis may be as long as a waveform."""
 
-Each matrix is torch's own one-dimensional pooling of an identity matrix, so padding, `ceil_mode` and
-adaptive windows need no arithmetic here.
-"""
-
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn import functional
 
@@ -29,13 +29,34 @@ def _pooled_axes(node: Node) -> range:
     return range(len(node.shape) - count, len(node.shape))
 
 
-def _windows(node: Node, pool: Callable[..., Tensor], *settings: Any, **shared: Any) -> dict[int, Tensor]:
+def _cover(positions: NDArray[np.integer], length: int) -> csr_array:
+    """1 where a window covers an input. Each row of `positions` is a window, and may reach outside."""
+    inside = (positions >= 0) & (positions < length)
+    starts = np.concatenate([[0], inside.sum(1).cumsum()])
+    return csr_array((np.ones(starts[-1]), positions[inside], starts), shape=(len(positions), length))
+
+
+def _sliding(node: Node, axis: int, size: int, stride: int, padding: int, dilation: int = 1) -> csr_array:
+    starts = np.arange(node.shape[axis]) * stride - padding
+    return _cover(starts[:, None] + np.arange(size) * dilation, node.inputs[0].shape[axis])
+
+
+def _adaptive(length: int, count: int) -> csr_array:
+    starts, ends = np.arange(count) * length // count, -(-np.arange(1, count + 1) * length // count)
+    positions = starts[:, None] + np.arange((ends - starts).max())
+    return _cover(np.where(positions < ends[:, None], positions, -1), length)
+
+
+def _averaging(cover: csr_array, totals: Any = 1.0) -> csr_array:
+    """Each window's weights are equal, and add up to its item of `totals`."""
+    counts = np.diff(cover.indptr)
+    weights = np.repeat(totals / np.maximum(counts, 1), counts)
+    return csr_array((weights, cover.indices, cover.indptr), shape=cover.shape)
+
+
+def _by_axis(node: Node, *settings: Any) -> Iterator[tuple[Any, ...]]:
     axes = _pooled_axes(node)
-    windows = {}
-    for axis, *own in zip(axes, *(per_axis(setting, len(axes)) for setting in settings), strict=True):
-        identity = torch.eye(node.inputs[0].shape[axis], dtype=torch.float64, device="cpu")
-        windows[axis] = pool(identity, *own, **shared).T.clamp(min=0)
-    return windows
+    return zip(axes, *(per_axis(setting, len(axes)) for setting in settings), strict=True)
 
 
 def _max_pool(
@@ -49,8 +70,8 @@ def _max_pool(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> FixedMap:
-    settings = (kernel_size, stride or kernel_size, padding, dilation)
-    return MaxPool(node, _windows(node, functional.max_pool1d, *settings, ceil_mode=ceil_mode))
+    settings = _by_axis(node, kernel_size, stride or kernel_size, padding, dilation)
+    return MaxPool(node, {axis: _sliding(node, axis, *own) for axis, *own in settings})
 
 
 def _average_pool(
@@ -64,20 +85,24 @@ def _average_pool(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> FixedMap:
-    settings = (kernel_size, stride or kernel_size, padding)
-    shared = {"ceil_mode": ceil_mode, "count_include_pad": count_include_pad}
-    windows = _windows(node, functional.avg_pool1d, *settings, **shared)
-    if divisor_override is not None:
-        share = divisor_override ** (-1 / len(windows))
-        windows = {axis: matrix.sign() * share for axis, matrix in windows.items()}
+    windows = {}
+    for axis, size, step, pad in _by_axis(node, kernel_size, stride or kernel_size, padding):
+        cover = _sliding(node, axis, size, step, pad)
+        if divisor_override is None:
+            # torch's own pooling of ones shows what it divides by at the edges.
+            ones = torch.ones(1, input.shape[axis], dtype=torch.float64, device="cpu")
+            totals = functional.avg_pool1d(ones, size, step, pad, ceil_mode, count_include_pad)
+            windows[axis] = _averaging(cover, totals[0].numpy())
+        else:
+            windows[axis] = cover * math.pow(divisor_override, -1 / len(_pooled_axes(node)))
     return AveragePool(node, windows)
 
 
 def _adaptive_pool(node: Node, /, *args: Any, **kwargs: Any) -> FixedMap:
-    lengths = [node.shape[axis] for axis in _pooled_axes(node)]
+    covers = {axis: _adaptive(node.inputs[0].shape[axis], node.shape[axis]) for axis in _pooled_axes(node)}
     if "max" in node.operation:
-        return MaxPool(node, _windows(node, functional.adaptive_max_pool1d, lengths))
-    return AveragePool(node, _windows(node, functional.adaptive_avg_pool1d, lengths))
+        return MaxPool(node, covers)
+    return AveragePool(node, {axis: _averaging(cover) for axis, cover in covers.items()})
 
 
 def _reduction(node: Node, /, input: Node, dim: Any = None, *args: Any, **kwargs: Any) -> FixedMap:
@@ -88,9 +113,9 @@ def _reduction(node: Node, /, input: Node, dim: Any = None, *args: Any, **kwargs
     axes = [] if dim is None else [axis % len(input.shape) for axis in per_axis(dim, 1)]
     if not axes or 0 in axes:
         raise UnavailableError("reduces across the examples of a batch")
-    ones = {axis: torch.ones(1, input.shape[axis], dtype=torch.float64, device="cpu") for axis in axes}
+    ones = {axis: _adaptive(input.shape[axis], 1) for axis in axes}
     if node.operation == "mean":
-        return AveragePool(node, {axis: row / row.numel() for axis, row in ones.items()})
+        return AveragePool(node, {axis: _averaging(row) for axis, row in ones.items()})
     return AveragePool(node, ones) if node.operation == "sum" else MaxPool(node, ones)
 
 

@@ -19,6 +19,10 @@ def rewrite(trace: Trace, logits: Node | None, device: torch.device) -> Chain:
     """The chain from the trace's input to `logits`. Raises UnavailableError where there is none."""
     if trace.escapes:
         place, operation = trace.escapes[0]
+        if operation == "setitem":
+            raise UnavailableError(
+                f"{place.opening} assigns to a part of a tensor, which the chain does not model."
+            )
         raise UnavailableError(
             f"{place.opening} reads its input's values in Python (`{operation}`), "
             "so it may branch on the data, which is outside the theorem."
@@ -33,7 +37,14 @@ def rewrite(trace: Trace, logits: Node | None, device: torch.device) -> Chain:
     if not path.layers:
         raise UnavailableError("The model has no linear or convolutional layer.")
     inputs = torch.Size(trace.nodes[0].shape[1:]).numel()
-    return Chain(tuple(path.before), _uniquely_named(path.layers), inputs, tuple(rewriter.kernels))
+    chain = Chain(tuple(path.before), _uniquely_named(path.layers), inputs, tuple(rewriter.kernels))
+    for fixed in chain.fixed_maps if trace.reads_weights else ():
+        if any(isinstance(value, float) for value in (*fixed.node.args, *fixed.node.kwargs.values())):
+            raise UnavailableError(
+                f"In {trace.reads_weights}, a parameter is read as a Python number, so the constant of "
+                f"`{fixed.node.operation}` may be learned, and the theorem needs fixed ones."
+            )
+    return chain
 
 
 class _Rewriter:

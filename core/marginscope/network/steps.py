@@ -98,4 +98,6 @@ def _explain(refused: list[tuple[Node, str]]) -> str:
         places.setdefault(node.place.kind, str(node.place))
     others = list(places.values())[1 : 1 + _MOST_NAMED]
     also = f" Also outside the chain: {', '.join(others)}." if others else ""
+    if not first.place.is_leaf and not why.startswith("calls"):
+        why = f"calls `{first.operation}`, which {why}"
     return f"{first.place.opening} {why}.{also}"

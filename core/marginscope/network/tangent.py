@@ -14,7 +14,7 @@ from marginscope.network.unavailable import UnavailableError, first_line
 
 
 def logits_and_tangent(classifier: Classifier, x: Tensor) -> tuple[Tensor, Tensor]:
-    if classifier.chain_reason is None and classifier.chain.is_homogeneous and not classifier.detaches:
+    if classifier.chain_reason is None and classifier.chain.is_homogeneous and not classifier.gradient_cut:
         logits = classifier.logits(x)
         return logits, logits.to("cpu", torch.float64) * len(classifier.chain.layers)
     parameters = {

@@ -4,6 +4,7 @@ Running the model, as opposed to tracing it symbolically, follows any Python con
 shapes, and sees parametrized weights as the tensors that they evaluate to.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ _METADATA = frozenset(
 # Calls that read only the shape and type of their first tensor, or of their second.
 _LIKE_FIRST = frozenset({"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"})
 _LIKE_SECOND = frozenset({"to", "type_as", "view_as", "reshape_as", "expand_as"})
+_TO_PYTHON = frozenset({"item", "float", "tolist", "numpy", "array"})
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Node:
     inputs: tuple["Node", ...] = ()
     # Which of the call's results this is.
     position: int = 0
+    # Whether it depends on a parameter too.
+    is_learned: bool = False
 
     def replay(self, x: Tensor) -> Tensor:
         """Repeat a call of one input on another tensor."""
@@ -77,6 +81,10 @@ class Trace:
     parameter_names: dict[int, str]
     # Parameters and what was computed from them, by id. Holding them keeps their ids unique.
     learned: dict[int, Tensor]
+    # Where a learned value first became a Python number, which looks like any constant from then on.
+    reads_weights: Place | None
+    # The call that hides from autograd some of the output's dependence on the parameters.
+    gradient_cut: str | None
 
 
 def operation_name(function: Callable[..., Any]) -> str:
@@ -103,6 +111,11 @@ class _Recorder(TorchFunctionMode):
         self.nodes: list[Node] = []
         self.seen: dict[int, tuple[Node, Tensor]] = {}
         self.escapes: list[tuple[Place, str]] = []
+        self.reads_weights: Place | None = None
+        # Tensors that autograd cannot follow back to every parameter behind them, and why.
+        self.cuts: dict[int, tuple[str, Tensor]] = {}
+        # A cut whose effects cannot be followed.
+        self.any_cut: str | None = None
 
     def add(self, tensor: Tensor, operation: str, **call: Any) -> None:
         node = Node(len(self.nodes), operation, self.places[-1], tuple(tensor.shape), **call)
@@ -127,18 +140,41 @@ class _Recorder(TorchFunctionMode):
         tensors = list(tensors_in(read))
         inputs = tuple(self.seen[id(tensor)][0] for tensor in tensors if id(tensor) in self.seen)
         results = list(tensors_in(result))
+        is_learned = any(id(tensor) in self.learned for tensor in tensors)
+        self._follow_cuts(func, tensors, results, is_learned or any(node.is_learned for node in inputs))
         if not inputs:
-            if any(id(tensor) in self.learned for tensor in tensors):
+            if is_learned:
                 self.learned.update({id(tensor): tensor for tensor in results})
+                if operation in _TO_PYTHON and not results:
+                    self.reads_weights = self.reads_weights or self.places[-1]
         elif results:
             node_args = tuple(map(self._stand_in, args))
             node_kwargs = {key: self._stand_in(value) for key, value in kwargs.items()}
             call = {"function": func, "args": node_args, "kwargs": node_kwargs, "inputs": inputs}
+            is_learned = is_learned or any(node.is_learned for node in inputs)
             for position, tensor in enumerate(results):
-                self.add(tensor, operation, position=position, **call)
+                self.add(tensor, operation, position=position, is_learned=is_learned, **call)
         elif operation not in _METADATA:
             self.escapes.append((self.places[-1], operation))
         return result
+
+    def _follow_cuts(self, func: Any, tensors: list[Tensor], results: list[Tensor], is_learned: bool) -> None:
+        if not is_learned:
+            return
+        operation, opening = operation_name(func), self.places[-1].opening
+        cut = next((self.cuts[id(tensor)][0] for tensor in tensors if id(tensor) in self.cuts), None)
+        if operation in ("get", "set") and getattr(func.__self__, "__name__", "") == "data":
+            cut = f"{opening} uses `.data`"
+        elif operation == "detach":
+            cut = f"{opening} calls `detach`"
+        elif torch.is_inference_mode_enabled():
+            cut = f"{opening} runs in inference mode"
+        if cut is None:
+            return
+        # What is written into a tensor reaches all that shares its memory.
+        if operation in ("set", "setitem") or re.search("[a-z]_$", getattr(func, "__name__", "")):
+            self.any_cut = self.any_cut or cut
+        self.cuts.update({id(tensor): (cut, tensor) for tensor in results})
 
     def _stand_in(self, value: Any) -> Any:
         return self.seen[id(value)][0] if isinstance(value, Tensor) and id(value) in self.seen else value
@@ -166,7 +202,12 @@ def record(
             result = forward(x)
     output = recorder.seen[id(result)][0] if id(result) in recorder.seen else None
     names = {id(tensor): name for name, tensor in parameters.items()}
-    return Trace(recorder.nodes, output, result, recorder.escapes, names, learned)
+    cut = recorder.cuts[id(result)][0] if id(result) in recorder.cuts else recorder.any_cut
+    if cut is None and recorder.reads_weights is not None:
+        cut = f"{recorder.reads_weights.opening} reads a parameter as a Python number"
+    return Trace(
+        recorder.nodes, output, result, recorder.escapes, names, learned, recorder.reads_weights, cut
+    )
 
 
 def _place(path: str, module: nn.Module) -> Place:
