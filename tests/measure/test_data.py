@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.sparse import coo_array
 from torch import nn
 from torch.utils import data
 from torch.utils.data import DataLoader, TensorDataset
@@ -68,6 +69,9 @@ FORMS = {
     "items with a third part": Items(lambda x, y: (x, y, "path")),
     "a list of examples": list(zip(X, Y, strict=True)),
     "a list of batches": list(DataLoader(Items(), 5)),
+    "a list of dictionary batches": list(DataLoader(Items(lambda x, y: {"x": x, "y": y}), 5)),
+    "sparse": (coo_array(X.numpy()), Y),
+    "positions from the end": DataLoader(TensorDataset(X, Y), 5, sampler=range(-23, 0)),
     "a list of two batches": list(DataLoader(Items(), 12)),
     "shuffle and drop_last": DataLoader(Items(), 5, shuffle=True, drop_last=True),
     "a batch larger than the set": DataLoader(TensorDataset(X, Y), 64, drop_last=True),
@@ -133,6 +137,23 @@ def test_a_sampler_that_picks_a_subset_is_honoured(model, options):
     )
 
 
+def test_a_wrapped_loader_keeps_its_generator_and_drops_nothing_silently(model):
+    class OnDevice:
+        def __iter__(self):
+            return ((x.cpu(), y) for x, y in self.loader)
+
+    wrapper = OnDevice()
+    wrapper.loader = DataLoader(Items(), 5, drop_last=True, generator=torch.Generator())
+    state = wrapper.loader.generator.get_state()
+    assert "drop_last" in ms.measure(model, wrapper).notes[0]
+    assert torch.equal(wrapper.loader.generator.get_state(), state)
+
+
+def test_a_test_set_that_is_the_training_set_is_pointed_out(model):
+    assert "test_set bound does not hold" in ms.measure(model, (X, Y), Items()).notes[0]
+    assert ms.measure(model, (X, Y), (-X, Y)).notes == ()
+
+
 def test_max_examples_takes_the_same_spread_subset_of_every_form(model):
     reports = [
         ms.measure(model, form, (X[:5], Y[:5]), max_examples=8) for form in [(X, Y), Items(), Stream()]
@@ -195,6 +216,9 @@ REFUSED = {
     "one-hot of other classes": ((X, nn.functional.one_hot(Y, 5)), r"shape \(5,\).*3 classes"),
     "NaN": (with_value(torch.nan), "NaN or infinity, first in example 17"),
     "infinity": (with_value(torch.inf), "NaN or infinity, first in example 17"),
+    "masked": ((np.ma.masked_less(X.numpy(), -1), Y), "inputs are masked"),
+    "complex": ((X + 1j, Y), "inputs are complex"),
+    "keys": (DataLoader({"a": (X[0], 0)}, sampler=["a"]), "keys, not positions"),
     "no examples": ((X[:0], Y[:0]), "set is empty"),
     "an empty list": ([], "set is empty"),
     "an empty stream": (Stream(lambda: []), "set is empty"),

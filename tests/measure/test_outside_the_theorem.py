@@ -77,6 +77,8 @@ def test_torchscript_keeps_its_margins_and_fisher_rao_norm():
     model, data = mlp(4, 5, 3, bias=True), examples(4)
     report, plain = ms.measure(torch.jit.script(model), data), ms.measure(model, data)
     assert "TorchScript" in report["lipschitz"].reason
+    partly = Custom(lambda m, x: m.a(x) + m.b(x), a=torch.jit.script(model), b=model)
+    assert "`a` is TorchScript" in ms.measure(partly, data, measures=[]).facts.chain_reason
     assert report.margins("train") == pytest.approx(plain.margins("train"))
     assert report["fisher_rao"].value == pytest.approx(plain["fisher_rao"].value, rel=1e-5)
 

@@ -18,6 +18,8 @@ def as_tensor(values: Any, what: str, split: str) -> Tensor:
     """Shares memory with `values` where it can."""
     if isinstance(values, Tensor):
         return values.detach().to_dense().as_subclass(Tensor)
+    if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
+        raise InputError(f"Some {split} {what} are masked. Remove or fill in those values.", (split,))
     try:
         if isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
             return torch.stack(list(values)).detach()

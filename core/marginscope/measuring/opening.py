@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,7 +43,8 @@ def _recognize(data: Any, split: str) -> Source:
     if isinstance(data, Mapping) or _is_pair(data):
         return _from_arrays(*inputs_and_labels(data, split), split)
     is_lone = isinstance(data, Tensor | np.ndarray | str | bytes) or hasattr(data, "iloc")
-    if not is_lone and hasattr(data, "__getitem__") and hasattr(data, "__len__") and not _holds_batches(data):
+    is_indexed = not is_lone and hasattr(data, "__getitem__") and hasattr(data, "__len__")
+    if is_indexed and not _holds_batches(data, split):
         return _from_dataset(data, np.arange(len(data)), {}, split)
     if isinstance(data, Iterator):
         raise InputError(
@@ -52,7 +52,7 @@ def _recognize(data: Any, split: str) -> Source:
             (split,),
         )
     if not is_lone and isinstance(data, Iterable):
-        return StreamSource(split, np.arange(0), lambda: data)
+        return _read_by_itself(data, split)
     raise InputError(
         f"`{split}` must be a pair (inputs, labels), a Dataset or a DataLoader, not {type(data).__name__}.",
         (split,),
@@ -68,16 +68,11 @@ def _is_pair(data: Any) -> bool:
     return not is_example or first[0].shape == getattr(first[1], "shape", None)
 
 
-def _holds_batches(data: Any) -> bool:
+def _holds_batches(data: Any, split: str) -> bool:
     """Whether a list holds batches, as `list(loader)` does, and not single examples."""
-    if (
-        not isinstance(data, list | tuple)
-        or not data
-        or not isinstance(data[0], list | tuple)
-        or len(data[0]) < 2
-    ):
+    if not isinstance(data, list | tuple) or not data:
         return False
-    x, labels = (list(getattr(values, "shape", ())) for values in data[0][:2])
+    x, labels = (list(getattr(values, "shape", ())) for values in inputs_and_labels(data[0], split))
     return len(x) > 1 and len(labels) > 0 and x[0] == labels[0] > 1
 
 
@@ -85,6 +80,8 @@ def _from_arrays(x: Any, labels: Any, split: str) -> Source:
     x = x if hasattr(x, "shape") else as_tensor(x, "inputs", split)
     labels = labels if hasattr(labels, "shape") else as_tensor(labels, "labels", split)
     check_lengths(x, labels, split)
+    # Only some of SciPy's sparse formats can be read by rows.
+    x = x.tocsr() if hasattr(x, "tocsr") else x
     return ArraySource(split, np.arange(x.shape[0]), x, labels)
 
 
@@ -110,9 +107,7 @@ def _from_loader(loader: DataLoader, split: str) -> Source:
     """The loader's examples without its order, its dropped last batch, or a draw from its generator."""
     if type(loader).__iter__ is not DataLoader.__iter__:
         # A subclass may change its batches as it yields them, so it must do the reading itself.
-        lost = ", without any last batch that drop_last drops" if loader.drop_last else ""
-        notes = [f"The {split} examples are in the order that {type(loader).__name__} gives them{lost}."]
-        return StreamSource(split, np.arange(0), partial(_read_as_it_is, loader), notes=notes)
+        return _read_by_itself(loader, split)
     if isinstance(loader.dataset, IterableDataset):
         return _stream_of(loader.dataset, loader, split, [])
     sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
@@ -135,9 +130,19 @@ def _stream_of(dataset: torch_data.Dataset, loader: DataLoader, split: str, note
     return StreamSource(split, np.arange(0), lambda: plain, notes=notes)
 
 
-def _read_as_it_is(loader: DataLoader) -> Iterator[Any]:
-    with _kept_generators(loader, loader.sampler):
-        yield from loader
+def _read_by_itself(data: Iterable[Any], split: str) -> Source:
+    """Any iterable of batches, such as a subclass of DataLoader or a wrapper around one."""
+    loaders = [
+        part for part in (data, *getattr(data, "__dict__", {}).values()) if isinstance(part, DataLoader)
+    ]
+
+    def read() -> Iterator[Any]:
+        with _kept_generators(*loaders, *(loader.sampler for loader in loaders)):
+            yield from data
+
+    lost = ", without any last batch that drop_last drops" if any(one.drop_last for one in loaders) else ""
+    notes = [f"The {split} examples are in the order that {type(data).__name__} gives them{lost}."]
+    return StreamSource(split, np.arange(0), read, notes=notes if loaders else [])
 
 
 def _positions(sampler: Any, size: int, split: str, notes: list[str]) -> np.ndarray:
@@ -145,7 +150,7 @@ def _positions(sampler: Any, size: int, split: str, notes: list[str]) -> np.ndar
     if type(sampler) is torch_data.BatchSampler:
         sampler = sampler.sampler
     if isinstance(sampler, torch_data.SubsetRandomSampler):
-        return np.unique(np.asarray(sampler.indices, dtype=np.int64))
+        return _distinct(np.asarray(sampler.indices), size, split)
     if isinstance(sampler, torch_data.WeightedRandomSampler):
         notes.append(f"Each {split} example counts once, whatever its weight in the loader's sampler.")
         return np.flatnonzero(sampler.weights.numpy())
@@ -155,7 +160,7 @@ def _positions(sampler: Any, size: int, split: str, notes: list[str]) -> np.ndar
     if type(sampler) in (torch_data.SequentialSampler, torch_data.RandomSampler):
         return np.arange(len(sampler.data_source))
     with _kept_generators(sampler):
-        first, second = (np.unique(np.hstack([np.arange(0), *sampler])).astype(np.int64) for _ in range(2))
+        first, second = (_distinct(np.hstack([np.arange(0), *sampler]), size, split) for _ in range(2))
     if not np.array_equal(first, second):
         raise InputError(
             f"The {split} loader's sampler draws other examples on each pass. Pass its Dataset, or a Subset.",
@@ -166,6 +171,15 @@ def _positions(sampler: Any, size: int, split: str, notes: list[str]) -> np.ndar
             f"The {split} loader's sampler draws {len(first):,} of its data set's {size:,} examples."
         )
     return first
+
+
+def _distinct(indices: np.ndarray, size: int, split: str) -> np.ndarray:
+    if indices.dtype.kind not in "iuf":
+        raise InputError(
+            f"The {split} loader's sampler gives keys, not positions. Pass list(loader), without shuffling.",
+            (split,),
+        )
+    return np.unique(np.where(indices < 0, indices + size, indices).astype(np.int64))
 
 
 @contextmanager

@@ -16,6 +16,8 @@ from marginscope.network.unavailable import UnavailableError
 from marginscope.report import Examples, Facts, Layer, Report, Split
 from marginscope.results import power_of_ten
 
+_NOT_HELD_OUT = "The test set is the training set, so the test_set bound does not hold: it needs unseen data."
+
 
 def measure(
     model: nn.Module,
@@ -70,10 +72,20 @@ def measure(
             notes=(
                 *context.classifier.notes,
                 *(note for source in sources.values() for note in source.notes),
+                *([_NOT_HELD_OUT] if _test_repeats_train(context) else []),
             ),
             margin_reason=next(filter(None, reasons.values()), None),
             custom={name: CUSTOM[name][0] for name in names if name in CUSTOM},
         )
+
+
+def _test_repeats_train(context: Context) -> bool:
+    if "test" not in context.splits:
+        return False
+    train, test = context.evaluation("train"), context.evaluation("test")
+    # Rescaled or standardized sets can have equal norms by design, but not equal margins too.
+    same_size = (train.count, train.log_input_squares) == (test.count, test.log_input_squares)
+    return same_size and np.array_equal(np.concatenate(train.margins), np.concatenate(test.margins))
 
 
 def _examples(context: Context, split: Split, source: Source) -> Examples:

@@ -51,6 +51,11 @@ class Source(ABC):
         x, labels = inputs_and_labels(batch, self.split)
         x, labels = as_tensor(x, "inputs", self.split), as_tensor(labels, "labels", self.split)
         check_lengths(x, labels, self.split)
+        if x.is_complex():
+            raise InputError(
+                f"The {self.split} inputs are complex. Pass torch.view_as_real(x) to a model that takes it.",
+                (self.split,),
+            )
         return x, labels
 
     def _compare(self, first: Iterable[Batch], second: Iterable[Batch], remedy: str) -> None:

@@ -68,7 +68,7 @@ class Classifier:
         try:
             self._chain = self._checked_chain()
         except UnavailableError as refusal:
-            self.chain_reason = str(refusal)
+            self.chain_reason = _scripted_part(module) or str(refusal)
             self._inspect_outputs()
 
     @property
@@ -225,6 +225,15 @@ class Classifier:
         except (RuntimeError, ValueError, AssertionError, IndexError):
             far = []
         return not any(((values < 0) | (values > 1)).any() for values in far)
+
+
+def _scripted_part(module: nn.Module) -> str | None:
+    """What comes out of such a part looks like a constant to the trace, which then blames another call."""
+    for path, child in module.named_modules():
+        if isinstance(child, torch.jit.ScriptModule):
+            part = f"Module `{path}`" if path else "The model"
+            return f"{part} is TorchScript, whose calls cannot be seen. Measure the plain nn.Module."
+    return None
 
 
 def _cannot_take(x: Tensor, error: Exception) -> InputError:
