@@ -20,6 +20,14 @@ _PASSING_SQLITE = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PR
 # Connection lost, transaction rolled back, server shutting down, too many connections, idle for too long.
 _PASSING_POSTGRES = ("08", "40", "57", "53300", "25P03")
 
+# A host that vanishes is noticed within a minute, also in the middle of a query.
+_POSTGRES_TIMEOUTS = {
+    "connect_timeout": 5,
+    "keepalives_idle": 20,
+    "keepalives_interval": 5,
+    "tcp_user_timeout": 60_000,
+}
+
 _strict_json = partial(json.dumps, allow_nan=False)
 
 
@@ -86,7 +94,7 @@ def _postgres_engine(url: URL) -> Engine:
     try:
         engine = create_engine(
             url.set(drivername="postgresql+psycopg"),
-            connect_args={"connect_timeout": 5, "keepalives_idle": 20, "keepalives_interval": 5},
+            connect_args=_POSTGRES_TIMEOUTS,
             pool_pre_ping=True,
             max_overflow=25,
             json_serializer=_strict_json,

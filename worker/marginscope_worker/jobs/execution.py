@@ -30,6 +30,8 @@ from marginscope_worker.jobs.recorder import Recorder
 from marginscope_worker.jobs.trainer import Signals
 from marginscope_worker.training import CorruptCheckpointError, EpochResult, measure_checkpoint, train
 
+_MAX_THREADS = 1024
+
 
 @dataclass(frozen=True)
 class Job:
@@ -67,7 +69,8 @@ def _load(recorder: Recorder, seat: Seat) -> Job:
     spec = RunSpec.model_validate(run.spec)
     device = torch.device("cpu" if spec.device == "cpu" else seat.device)
     # Sums depend on the thread count, so a resumed run keeps the one that it began with.
-    threads = run.environment["threads"] if run.environment and saved else seat.threads
+    kept = (run.environment or {}).get("threads")  # an imported run can say anything here
+    threads = kept if saved and isinstance(kept, int) and 0 < kept <= _MAX_THREADS else seat.threads
     torch.set_num_threads(threads)
     threadpool_limits(threads)
     dataset = patiently(

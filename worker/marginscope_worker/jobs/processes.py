@@ -14,13 +14,13 @@ context = multiprocessing.get_context("spawn")
 
 
 def start_child(name: str, target: Callable[..., None], *args: Any) -> BaseProcess:
-    """The child is deaf to Ctrl-C, which a terminal sends to all: its parent stops it in good order."""
+    """The child is deaf to the Ctrl-C and hang-up that a terminal sends to all: its parent stops it."""
     child = context.Process(target=target, args=args, name=name)
     if not hasattr(signal, "pthread_sigmask"):
         child.start()
         return child
     resource_tracker.ensure_running()  # its first start would unblock the signal
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGHUP})
     try:
         child.start()
     finally:

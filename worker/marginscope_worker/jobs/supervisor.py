@@ -64,6 +64,9 @@ class Supervisor:
                 self._try(lambda connection: jobs.release(connection, claim))
             else:
                 self._try(lambda connection: jobs.crash(connection, claim, cause))
+        except BaseException:
+            self._trainer.kill()  # it must not go on without heartbeats
+            raise
         try:
             checkpoints.tidy(self._store, claim)
         except Exception as error:  # left-over files are no reason to stop working
