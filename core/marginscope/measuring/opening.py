@@ -111,7 +111,7 @@ def _from_loader(loader: DataLoader, split: str) -> Source:
     if isinstance(loader.dataset, IterableDataset):
         return _stream_of(loader.dataset, loader, split, [])
     sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
-    notes = []
+    notes: list[str] = []
     positions = _positions(sampler, len(loader.dataset), split, notes)  # type: ignore[arg-type]
     options = {name: getattr(loader, name) for name in ("collate_fn", "num_workers", "worker_init_fn")}
     if loader.batch_sampler is None:
