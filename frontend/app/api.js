@@ -90,6 +90,16 @@ const caller =
 export const api = { get: caller("GET"), post: caller("POST"), patch: caller("PATCH"), delete: caller("DELETE") };
 
 /**
+ * A file that fits in memory, or the server's refusal.
+ * @param {string} url
+ */
+export async function fetchFile(url) {
+  const response = await fetch(url).catch(() => Promise.reject(noAnswer()));
+  if (!response.ok) throw errorFrom(response.status, await response.text());
+  return response.blob();
+}
+
+/**
  * Posts a file or a form and reports progress, which `fetch` cannot.
  * @param {string} url
  * @param {FormData | Blob} body

@@ -18,6 +18,7 @@ export function noRunsYet() {
       { class: "row" },
       linkButton("Start a run", linkTo("new-run"), "primary"),
       linkButton("Start a sweep", linkTo("new-sweep")),
+      linkButton("Import runs", linkTo("import")),
     ),
     el(
       "p",

@@ -3,6 +3,7 @@
 import { chartViews } from "../charts/index.js";
 import { studiesPage } from "../studies/list.js";
 import { studyPage } from "../studies/study.js";
+import { importPage } from "../transfer/import.js";
 import { dataPage } from "./data/data.js";
 import { newRunPage } from "./new-run.js";
 import { newSweepPage } from "./new-sweep.js";
@@ -15,5 +16,5 @@ import { workersPage } from "./workers.js";
 /** @type {import("../app/view.js").View[][]} */
 export const pageGroups = [
   [...chartViews, sideBySidePage],
-  [studiesPage, studyPage, runsPage, runPage, newRunPage, sweepsPage, newSweepPage, dataPage, workersPage],
+  [studiesPage, studyPage, runsPage, runPage, newRunPage, importPage, sweepsPage, newSweepPage, dataPage, workersPage],
 ];

@@ -94,7 +94,8 @@ def import_files(
             if run[f"{part}_error"] is not None
         )
         _tell(f"Imported {run['name']} as run {run['id']}, with {' and '.join(errors)}.", outcome["notes"])
-        typer.echo(f"{connection.url}/#/margins?runs={run['id']}&normalizer=none")
+        shown = "test" if run["train_error"] is None else "train"
+        typer.echo(f"{connection.url}/#/margins?runs={run['id']}&normalizer=none&split={shown}")
 
 
 def _object(text: str | None) -> Any:

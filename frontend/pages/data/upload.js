@@ -1,12 +1,13 @@
 /** Uploads files as a data set and follows their import. The files stay chosen, so a retry is one click. */
 
 import { api, ApiError, apiUrl, upload } from "../../app/api.js";
-import { button, notice } from "../../app/controls.js";
+import { notice } from "../../app/controls.js";
 import { attempt, toast } from "../../app/dialogs.js";
 import { el, fill, keyedList } from "../../app/dom.js";
-import { formatBytes, plural } from "../../app/format.js";
+import { formatBytes } from "../../app/format.js";
 import { pollNow } from "../../app/polling.js";
 import { clearErrors, schemaField } from "../../forms/field.js";
+import { filePicker, progressCard } from "../../forms/files.js";
 import { showProblems } from "../../forms/problems.js";
 import { plain } from "../../forms/schema.js";
 
@@ -23,69 +24,6 @@ function suggestedName([file]) {
     .replace(/[^A-Za-z0-9._-]+/g, "-")
     .replace(/^[._-]+|-+$/g, "")
     .slice(0, 64);
-}
-
-/** @param {(files: File[]) => void} onchoose */
-function filePicker(onchoose) {
-  const summary = el("p", { role: "status" }, "Drop files here, or");
-  const choose = (/** @type {FileList | null | undefined} */ list) => {
-    const files = [...(list ?? [])];
-    if (files.length === 0) return;
-    const size = formatBytes(files.reduce((sum, file) => sum + file.size, 0));
-    summary.textContent = `${files.length === 1 ? files[0].name : plural(files.length, "file")}, ${size}`;
-    onchoose(files);
-  };
-  const chooser = (/** @type {string} */ label, /** @type {object} */ attributes) => {
-    const onchange = () => {
-      choose(input.files);
-      // Otherwise the same file, chosen again after mending it, would raise no event.
-      input.value = "";
-    };
-    const input = el("input", { type: "file", hidden: true, onchange, ...attributes });
-    return [input, button(label, () => input.click())];
-  };
-  const ondrop = (/** @type {DragEvent} */ event) => {
-    event.preventDefault();
-    const hasFolder = [...(event.dataTransfer?.items ?? [])].some((item) => item.webkitGetAsEntry()?.isDirectory);
-    if (hasFolder) toast("To add a folder, use “Choose a folder”.");
-    else choose(event.dataTransfer?.files);
-  };
-  const buttons = el(
-    "div",
-    { class: "row" },
-    chooser("Choose files", { multiple: true }),
-    chooser("Choose a folder", { webkitdirectory: true }),
-  );
-  return el(
-    "div",
-    { class: "drop-zone", ondragover: (/** @type {Event} */ event) => event.preventDefault(), ondrop },
-    summary,
-    buttons,
-  );
-}
-
-/**
- * @param {string} name
- * @param {() => unknown} cancel
- */
-function progressCard(name, cancel) {
-  const [activity, bar] = [
-    el("span", { class: "muted truncate" }),
-    el("progress", { "aria-label": `Progress of ${name}` }),
-  ];
-  const head = el(
-    "div",
-    { class: "row" },
-    el("strong", null, name),
-    activity,
-    el("span", { class: "spacer" }),
-    button("Cancel", cancel, { class: "small" }),
-  );
-  const update = (/** @type {Pick<Import, "activity" | "progress">} */ state) => {
-    activity.textContent = state.activity + (state.progress === null ? "…" : `, ${Math.floor(100 * state.progress)}%`);
-    bar.value = state.progress ?? 0;
-  };
-  return { element: el("div", { class: "card stack" }, head, bar), update };
 }
 
 /**

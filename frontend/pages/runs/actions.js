@@ -9,6 +9,7 @@ import { forgetRuns } from "../../app/selection.js";
 import { go, linkTo, readState } from "../../app/state.js";
 import { isUnderWay } from "../../app/status.js";
 import { fromText, listFromText, listToText } from "../../forms/values.js";
+import { downloadWeights, exportRuns } from "../../transfer/export.js";
 import { loadCatalog } from "./columns.js";
 
 /** @typedef {import("../../app/view.js").Run} Run */
@@ -176,6 +177,8 @@ const RUN_ACTIONS = [
     applies: (run) => run.source === "worker" && (run.status === "failed" || run.status === "cancelled"),
     perform: (runs) => forEachRun(runs, (run) => api.post(`runs/${run.id}/retry`))(),
   },
+  { label: "Export…", perform: exportRuns },
+  { label: "Download weights", single: true, applies: hasLastCheckpoint, perform: downloadWeights },
   { label: "Delete…", perform: remove },
 ];
 

@@ -2,12 +2,14 @@
 
 import { api } from "../../app/api.js";
 import { button, emptyState, linkButton, menu } from "../../app/controls.js";
+import { attempt } from "../../app/dialogs.js";
 import { el, fill, refill } from "../../app/dom.js";
 import { formatCount } from "../../app/format.js";
 import { loadRuns, selectedIds, selectRuns } from "../../app/selection.js";
 import { linkTo, readState } from "../../app/state.js";
 import { leaveEmptyPage, pageNumber, pager, scrollingCard } from "../../app/tables.js";
 import { noRunsYet } from "../../frame/no-selection.js";
+import { exportListed } from "../../transfer/export.js";
 import { pageHeading } from "../heading.js";
 import { commandsFor } from "./actions.js";
 import { aligned, automaticColumns, columnFor, loadLabels } from "./columns.js";
@@ -61,8 +63,8 @@ export const runsPage = {
   title: "Runs",
   polls: true,
   mount(root) {
-    /** @type {{columns: string[], selected: Run[]}} */
-    const shown = { columns: [], selected: [] };
+    /** @type {{columns: string[], selected: Run[], narrowed: import("../../app/api.js").Query, total: number}} */
+    const shown = { columns: [], selected: [], narrowed: {}, total: 0 };
     /** @type {import("./toolbar.js").Options | undefined} */
     let options;
     /** @type {string | undefined} What was listed when the options were loaded. */
@@ -73,7 +75,11 @@ export const runsPage = {
     card.hidden = true;
     card.classList.add("fills-window");
     const newSweep = linkButton("New sweep", linkTo("new-sweep"));
-    fill(root, pageHeading("Runs", buttons, newSweep), toolbar.element, card, foot, empty);
+    const importRuns = linkButton("Import", linkTo("import"));
+    const exportAll = button("Export all…", () => attempt(() => exportListed(shown.narrowed, shown.total)), {
+      disabled: true,
+    });
+    fill(root, pageHeading("Runs", buttons, importRuns, exportAll, newSweep), toolbar.element, card, foot, empty);
 
     return {
       async update({ params, signal }) {
@@ -91,7 +97,12 @@ export const runsPage = {
         if (signal.aborted || leaveEmptyPage(page, PAGE_SIZE, total)) return;
 
         const chosen = [...new Set(params.getAll("column"))].filter((name) => name && !ALWAYS_SHOWN.includes(name));
-        Object.assign(shown, { selected, columns: params.has("column") ? chosen : automaticColumns(items) });
+        Object.assign(shown, {
+          selected,
+          narrowed,
+          total,
+          columns: params.has("column") ? chosen : automaticColumns(items),
+        });
         const columns = shown.columns.map((name) => aligned(columnFor(name, labels), items));
         table.show({ runs: items, columns, sweeps: params.has("sweep") ? [] : options.sweeps }, sort);
         refill(
@@ -100,7 +111,7 @@ export const runsPage = {
           () => selected.length > 0 && selectionButtons(() => shown.selected),
         );
         refill(foot, [page, total], () => total > 0 && pager(page, PAGE_SIZE, total));
-        newSweep.href = linkTo("new-sweep");
+        [newSweep.href, importRuns.href, exportAll.disabled] = [linkTo("new-sweep"), linkTo("import"), total === 0];
         const isNarrowed = NARROWING.some((key) => params.has(key));
         [card.hidden, empty.hidden, toolbar.element.hidden] = [total === 0, total > 0, total === 0 && !isNarrowed];
         refill(empty, isNarrowed, () =>
