@@ -175,6 +175,8 @@ def test_a_view_embeds_in_another_page_and_leaves_the_url_alone(page, server, fi
     means = [trace["y"][0] for trace in figure(page, "final-values")["traces"] if "error_y" in trace]
     values = np.array([run["measures"]["lipschitz"]["value"] for run in finished_runs])
     assert means == pytest.approx(values.reshape(2, 2).mean(axis=1))
+    bottom, top = 10 ** np.array(figure(page, "final-values")["layout"]["yaxis"]["range"])
+    assert bottom < values.min() and values.max() < top
     card(page, "final-values").get_by_role("button", name="label noise = 0").click()
     figure(page, "final-values", lambda drawn: sum("error_y" in trace for trace in drawn["traces"]) == 1)
     expect(page.locator(".chart")).to_have_count(1)

@@ -80,6 +80,19 @@ function plotlyTrace(trace, panel) {
 }
 
 /**
+ * The positions that an axis must hold, the ends of error bars included.
+ * @param {Trace} trace
+ * @param {"x" | "y"} letter
+ */
+function reach(trace, letter) {
+  const bars = trace[`error_${letter}`];
+  if (!bars) return trace[letter];
+  return trace[letter].flatMap((at, index) =>
+    at === null ? [] : [at - bars.arrayminus[index], at + bars.array[index]],
+  );
+}
+
+/**
  * @param {Panel} panel
  * @param {string} suffix
  * @param {Look} look
@@ -152,7 +165,7 @@ export function toFigure(chart, options) {
         length: letter === "x" ? box.width : box.height,
         labelRoom: labelRoom(cellWidth),
         zoomed: zoomedRange(zoom, panel[letter]),
-        points: () => [...rules, ...traces.flatMap((trace) => trace[letter])],
+        points: () => [...rules, ...traces.flatMap((trace) => reach(trace, letter))],
       };
       layout[`${letter}axis${suffix}`] = {
         ...axisLayout(panel[letter], at, look),

@@ -74,7 +74,7 @@ export function ringOn(scene, line, index, axes, meaning) {
   const series = scene.series.find(({ runs }) => runs.some(({ id }) => id === line.run));
   if (!series || index < 0 || index >= line.x.length) return [];
   const point = { x: positions(axes.x, toNumbers([line.x[index]])), y: [positions(axes.y, line)[index]] };
-  const size = scene.runs.length > 12 ? 6 : 9;
+  const size = scene.runs.length > 8 ? 6 : 8;
   const marker = { symbol: "circle-open", size, color: series.color, line: { width: size / 5 } };
   return [{ ...point, mode: "markers", marker, ...identity(scene, series, line.run, [meaning]) }];
 }
