@@ -93,3 +93,11 @@ def test_further_measures_wait_beside_a_finished_status(api, store):
     assert api.post(f"{path}/measurements", json=asked).status_code == 409
     run = api.post(f"{path}/cancel").json()
     assert (run["status"], run["pending_measures"]) == ("finished", [])
+
+
+def test_a_continued_run_measured_on_a_subset_keeps_its_first_fit(api, store):
+    run_id = submit(api, measuring={"max_examples": 10})
+    work_on(store)
+    with store.write() as connection:
+        jobs.update_run(connection, run_id, first_zero_error_epoch=2)
+    assert api.post(f"/runs/{run_id}/continue", json={"epochs": 200}).json()["first_zero_error_epoch"] == 2

@@ -1,6 +1,7 @@
 """Refuses a spec that could not train, by arithmetic alone, before anything is queued."""
 
 from marginscope.data import DatasetInfo
+from marginscope.data.gaussian import check_covariance_fits
 from marginscope.errors import InputError, TooLargeError
 from marginscope.specs import RunSpec, check_fits
 from marginscope_backend.settings import Settings
@@ -16,6 +17,8 @@ def check_spec(settings: Settings, spec: RunSpec, info: DatasetInfo) -> None:
                 f"{spec.data.dataset} has in that split.",
                 ("data", name),
             )
+    if spec.data.inputs == "gaussian":
+        check_covariance_fits(info)
     check_limit(settings, "max_epochs", spec.training.epochs, "epochs", ("training", "epochs"))
     try:
         size = check_fits(spec, info.input_shape, info.classes)

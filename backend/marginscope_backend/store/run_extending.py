@@ -51,6 +51,9 @@ def prepared_continuation(
         store.artifacts.copy(last.key, copy.key)
     except FileNotFoundError:
         raise ConflictError("This run cannot be continued: its checkpoint's file is missing.") from None
+    except OSError as error:
+        cause = error.strerror or type(error).__name__
+        raise ConflictError(f"This run's checkpoint cannot be copied: {cause}.") from None
     try:
         yield Continuation(run_id, parent_id, spec, copy)
     except BaseException:
@@ -70,6 +73,7 @@ def continue_run(connection: Connection, new: Continuation) -> str:
         parent_id=parent.id,
         continued_from_epoch=epoch,
         epoch=epoch,
+        first_zero_error_epoch=parent.first_zero_error_epoch,
         data_hash=parent.data_hash,
         environment=parent.environment,
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, exists, func, select
 
+from marginscope.errors import InputError
 from marginscope_backend.store.fields import fields_of
 from marginscope_backend.store.run_field_names import check_known
 from marginscope_backend.store.run_filters import RUN_COLUMNS, condition_of, fitted
@@ -16,6 +17,7 @@ from marginscope_backend.store.tables.snapshots import measures, scalars
 
 # A shorter word would match ids by chance.
 _SHORT_ID = 8
+_MAX_WORDS = 200  # SQLite refuses a query of 1,000 conditions
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,10 @@ def read_scalars(
 
 def _conditions(connection: Connection, selection: Selection) -> list[ColumnElement[bool]]:
     conditions = [condition_of(connection, text) for text in selection.filters]
-    for word in selection.search.casefold().split():
+    words = selection.search.casefold().split()
+    if len(words) > _MAX_WORDS:
+        raise InputError(f"A search should have at most {_MAX_WORDS} words.", ("search",))
+    for word in words:
         in_text = runs.c.search_text.contains(word, autoescape=True)
         is_id = runs.c.id.startswith(word, autoescape=True)
         conditions.append(in_text | is_id if len(word) >= _SHORT_ID else in_text)

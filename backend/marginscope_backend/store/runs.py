@@ -1,5 +1,6 @@
 """A run's life: made, described, cancelled, retried, deleted."""
 
+import logging
 import uuid
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,10 +11,13 @@ from marginscope.errors import ConflictError, NotFoundError
 from marginscope.specs import RunSpec
 from marginscope_backend.settings import Settings
 from marginscope_backend.store import Store, checkpoints, datasets, jobs, logs
+from marginscope_backend.store.database import cause_of
 from marginscope_backend.store.fields import fields_of, index_fields
 from marginscope_backend.store.run_checks import check_spec
 from marginscope_backend.store.tables.base import now
 from marginscope_backend.store.tables.runs import run_tags, runs, sweeps
+
+log = logging.getLogger(__name__)
 
 _SEARCHED_SPEC_FIELDS = ("data.dataset", "model.kind", "training.optimizer")
 
@@ -136,5 +140,8 @@ def delete_runs(connection: Connection, run_ids: Sequence[str]) -> None:
 def remove_artifacts(store: Store, run_ids: Iterable[str]) -> None:
     """Remove deleted runs' checkpoints, and data that only they still needed."""
     for run_id in run_ids:
-        store.artifacts.remove(checkpoints.run_folder(run_id))
+        try:
+            store.artifacts.remove(checkpoints.run_folder(run_id))
+        except OSError as error:  # as when its trainer still writes there; that worker then removes the rest
+            log.warning("Could not remove the files of the deleted run %s: %s", run_id, cause_of(error))
     datasets.collect_garbage(store)

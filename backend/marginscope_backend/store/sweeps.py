@@ -1,7 +1,9 @@
 """Named groups of runs, which are queued, cancelled and deleted as one."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import Connection, Row, delete, func, insert, select
@@ -10,37 +12,52 @@ from marginscope.data import DatasetInfo
 from marginscope.errors import InputError, NotFoundError
 from marginscope.specs import RunSpec, SweepSpec
 from marginscope_backend.settings import Settings
-from marginscope_backend.store import datasets, jobs, logs
+from marginscope_backend.store import Store, datasets, jobs, logs
 from marginscope_backend.store.fields import flatten
 from marginscope_backend.store.run_checks import check_limit, check_spec
 from marginscope_backend.store.runs import delete_runs, new_id, queue_run
 from marginscope_backend.store.tables.runs import runs, sweeps
+
+# Each run gets its own copy of the base. Together they may be this many times the largest request.
+_GROWTH = 4
+
+_Data = dict[str, tuple[str | None, DatasetInfo]]
 
 
 @dataclass(frozen=True)
 class Expanded:
     sweep: SweepSpec
     runs: list[RunSpec]
+    checked_on: _Data | None = None
 
 
 def expand(settings: Settings, sweep: SweepSpec) -> Expanded:
     """A sweep's runs. This needs no transaction."""
     check_limit(settings, "max_sweep_runs", sweep.size, "runs", ("grid",))
+    axes = ([sweep.base], sweep.variants, *sweep.grid.values())
+    in_all = sum(sweep.size // len(axis) * len(json.dumps(axis)) for axis in axes if axis)
+    if in_all > (limit := _GROWTH * settings.max_body_bytes):
+        raise InputError(
+            f"The specs of these {sweep.size:,} runs take {in_all:,} bytes, and this server allows at most "
+            f"{limit:,} ({_GROWTH} times MARGINSCOPE_MAX_BODY_BYTES). Split the sweep.",
+            ("grid",),
+        )
     return Expanded(sweep, sweep.expand())
+
+
+def checked(store: Store, expanded: Expanded) -> Expanded:
+    """Many deep models take minutes to check. Done here, that keeps no writer of SQLite waiting."""
+    with store.read() as connection:
+        data = _data_of(connection, expanded)
+    _check_runs(store.settings, expanded, data)
+    return replace(expanded, checked_on=data)
 
 
 def submit_sweep(connection: Connection, settings: Settings, expanded: Expanded) -> str:
     """Queue all of the runs, or none. Returns the sweep's id."""
-    data: dict[str, tuple[str | None, DatasetInfo]] = {}
-    for spec in expanded.runs:
-        try:
-            if spec.data.dataset not in data:
-                data[spec.data.dataset] = datasets.resolve(connection, spec.data.dataset)
-            check_spec(settings, spec, data[spec.data.dataset][1])
-        except InputError as error:
-            raise InputError(
-                f"In the run [{spec.name}]: {error}", _place(expanded.sweep, error.field)
-            ) from None
+    data = _data_of(connection, expanded)
+    if data != expanded.checked_on:
+        _check_runs(settings, expanded, data)
     sweep_id = new_id()
     sweep = expanded.sweep
     connection.execute(
@@ -74,6 +91,29 @@ def delete_sweep(connection: Connection, sweep_id: str) -> list[str]:
     delete_runs(connection, run_ids)
     connection.execute(delete(sweeps).where(sweeps.c.id == sweep_id))
     return run_ids
+
+
+def _data_of(connection: Connection, expanded: Expanded) -> _Data:
+    data: _Data = {}
+    for spec in expanded.runs:
+        if spec.data.dataset not in data:
+            with _naming(expanded.sweep, spec):
+                data[spec.data.dataset] = datasets.resolve(connection, spec.data.dataset)
+    return data
+
+
+def _check_runs(settings: Settings, expanded: Expanded, data: _Data) -> None:
+    for spec in expanded.runs:
+        with _naming(expanded.sweep, spec):
+            check_spec(settings, spec, data[spec.data.dataset][1])
+
+
+@contextmanager
+def _naming(sweep: SweepSpec, run: RunSpec) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In the run [{run.name}]: {error}", _place(sweep, error.field)) from None
 
 
 def _get(connection: Connection, sweep_id: str) -> Row[Any]:

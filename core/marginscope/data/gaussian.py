@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from marginscope.data.dataset import Dataset, SplitName
+from marginscope.data.dataset import Dataset, DatasetInfo, SplitName
 from marginscope.data.streams import Draw, stream
 from marginscope.errors import InputError
 
@@ -36,15 +36,20 @@ def gaussian_inputs(dataset: Dataset, seed: int, split: SplitName, index: np.nda
     return (gaussian.mean + normal @ gaussian.factor).reshape(len(index), *dataset.info.input_shape)
 
 
-def _fit(dataset: Dataset) -> _Gaussian:
-    """Moments of the whole training set, so that the distribution does not depend on `train_size`."""
-    n, d = dataset.info.n_train, math.prod(dataset.info.input_shape)
+def check_covariance_fits(info: DatasetInfo) -> None:
+    n, d = info.n_train, math.prod(info.input_shape)
     if min(n, d) * d > MAX_FACTOR_ENTRIES:
         raise InputError(
             f"The covariance of {n:,} inputs of {d:,} values each is too large for Gaussian inputs. "
             "Import the data at a smaller image size.",
             field=("data", "inputs"),
         )
+
+
+def _fit(dataset: Dataset) -> _Gaussian:
+    """Moments of the whole training set, so that the distribution does not depend on `train_size`."""
+    check_covariance_fits(dataset.info)
+    n, d = dataset.info.n_train, math.prod(dataset.info.input_shape)
     # Measuring from the first example keeps constant columns exactly constant.
     origin = dataset.values("train", slice(1)).reshape(d)
     batches = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, n, _ROWS_AT_ONCE)]

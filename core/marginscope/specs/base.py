@@ -20,6 +20,7 @@ from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 Location = tuple[str | int, ...]
 
 MAX_SEED = 2**32 - 1
+_MAX_PROBLEMS = 50  # a body can hold 100,000, and wording them all takes many seconds
 _RANGE_ERRORS = {"greater_than", "greater_than_equal", "less_than", "less_than_equal"}
 _LIMIT_WORDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 
@@ -69,7 +70,8 @@ class Spec(BaseModel):
         try:
             return validate(given)
         except ValidationError as error:
-            problems = [problem(e["loc"], cls._reword(e), e["type"], e["input"]) for e in error.errors()]
+            first = error.errors(include_url=False, include_context=False)[:_MAX_PROBLEMS]
+            problems = [problem(e["loc"], cls._reword(e), e["type"], e["input"]) for e in first]
             raise ValidationError.from_exception_data(cls.__name__, problems) from None
 
     @classmethod

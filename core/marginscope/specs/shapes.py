@@ -14,6 +14,7 @@ Shape = tuple[int, ...]
 
 MAX_ACTIVATIONS = 2**26  # per example and layer
 MAX_KFAC_FACTOR = 2**15  # a factor of this side takes 4 GiB, and so does its inverse
+MAX_KFAC_VALUES = 2**32  # in all factors
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,29 @@ def check_fits(spec: RunSpec, input_shape: Sequence[int], classes: int) -> Model
     """The size of the run's model on this data, or an InputError that says why it cannot take the data."""
     placed = list(_walk(place_layers(spec.model, input_shape, classes)))
     weighted = [layer for layer in placed if layer.fan_in]
-    side = max(max(layer.fan_in, layer.after[0]) for layer in weighted)
-    if spec.training.optimizer == "kfac" and side > MAX_KFAC_FACTOR:
-        raise TooLargeError(
-            f"K-FAC takes layers of at most {MAX_KFAC_FACTOR:,} inputs or outputs, and this model has one "
-            f"with {side:,}. Use a narrower model, or another optimizer.",
-            ("training", "optimizer"),
-        )
+    if spec.training.optimizer == "kfac":
+        _check_factors(weighted)
     return ModelSize(sum(layer.parameters for layer in placed), len(weighted))
+
+
+def _check_factors(layers: Sequence[PlacedLayer]) -> None:
+    """The limit on parameters does not bound K-FAC's factors: wide layers between narrow ones have few."""
+    side = max(max(layer.fan_in, layer.after[0]) for layer in layers)
+    values = 0
+    for placed in layers:
+        groups = placed.layer.groups if isinstance(placed.layer, ConvLayer) else 1
+        values += groups * (placed.fan_in + placed.bias) ** 2 + placed.after[0] ** 2 // groups
+    if side > MAX_KFAC_FACTOR:
+        excess = (
+            f"layers of at most {MAX_KFAC_FACTOR:,} inputs or outputs, and this model has one with {side:,}"
+        )
+    elif values > MAX_KFAC_VALUES:
+        excess = f"at most {MAX_KFAC_VALUES:,} values in all of its factors, and this model needs {values:,}"
+    else:
+        return
+    raise TooLargeError(
+        f"K-FAC takes {excess}. Use a narrower model, or another optimizer.", ("training", "optimizer")
+    )
 
 
 def place_layers(model: ModelSpec, input_shape: Sequence[int], classes: int) -> tuple[PlacedLayer, ...]:

@@ -51,12 +51,16 @@ class SweepSpec(Spec):
     )
     variants: list[dict[str, Any]] = Field(
         default=[],
+        fail_fast=True,
         title="Variants",
         description="One more axis, of partial run specs, for fields of several sections that vary together. "
         "A variant's name labels its runs.",
     )
     seeds: list[Annotated[Whole, Field(ge=0, le=MAX_SEED)]] = Field(
-        default=[], title="Seeds", description="Values of the run's seed. Empty: the seed of the base."
+        default=[],
+        fail_fast=True,
+        title="Seeds",
+        description="Values of the run's seed. Empty: the seed of the base.",
     )
 
     @model_validator(mode="after")

@@ -14,10 +14,13 @@ router = APIRouter(prefix="/sweeps", tags=["sweeps"])
 @router.post("", status_code=201)
 def submit_sweep(spec: SweepSpec, store: StoreDep, idempotency_key: IdempotencyKey = None) -> SweepWithRuns:
     """Queue one run for each cell of a grid. If any of them is refused, none is queued."""
-    expanded = sweeps.expand(store.settings, spec)
     # A value of the base that the grid overrides is stored, though no run has checked it.
     check_storable(dict(spec), store.settings.max_nesting)
     once = Once(idempotency_key, "sweep_id", spec.model_dump(mode="json"))
+    with store.read() as connection:
+        if earlier := once.earlier(connection):
+            return SweepWithRuns.model_validate(sweeps.read_sweep(connection, earlier))
+    expanded = sweeps.checked(store, sweeps.expand(store.settings, spec))
     with store.write() as connection:
         sweep_id = once.make(connection, lambda: sweeps.submit_sweep(connection, store.settings, expanded))
         return SweepWithRuns.model_validate(sweeps.read_sweep(connection, sweep_id))
