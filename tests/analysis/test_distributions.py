@@ -102,8 +102,9 @@ def test_runs_of_very_different_scales_share_an_axis(log10_divisor):
 
 def test_a_linear_axis_takes_tiny_scales_and_refuses_what_it_cannot_hold():
     summary = stored(normal(1000))
-    axis = choose_axis([(summary, 400), (summary, 401)])
+    axis = choose_axis([(summary, 400), (summary, 400.8)])
     assert axis == Axis("linear", -400)
+    assert choose_axis([(summary, 400), (summary, 401)]).scale == "signed_log"
     assert draw(summary, 400, axis, "density").y == approx(summary.density.heights)
     assert [draw(summary, divisor, axis, "cdf") for divisor in (0, 800)] == [None, None]
 
