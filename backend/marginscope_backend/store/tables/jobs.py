@@ -49,5 +49,7 @@ log_lines = Table(
     Column("text", Text, nullable=False),
 )
 
-# Things that happen once per database, such as queueing the demo.
-milestones = Table("milestones", metadata, Column("name", Text, primary_key=True))
+# What a server notes of itself: that it has queued the demo, and where its artifacts are.
+server_state = Table(
+    "server_state", metadata, Column("name", Text, primary_key=True), Column("value", Json, nullable=False)
+)

@@ -21,9 +21,10 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("content_hash", name=op.f("pk_datasets")),
     )
     op.create_table(
-        "milestones",
+        "server_state",
         sa.Column("name", sa.Text(), nullable=False),
-        sa.PrimaryKeyConstraint("name", name=op.f("pk_milestones")),
+        sa.Column("value", sa.JSON(none_as_null=True), nullable=False),
+        sa.PrimaryKeyConstraint("name", name=op.f("pk_server_state")),
     )
     op.create_table(
         "sweeps",
