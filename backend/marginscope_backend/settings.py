@@ -63,6 +63,10 @@ class Settings(BaseSettings):
         return token
 
     @property
+    def artifact_location(self) -> str:
+        return self.artifact_url or str(self.home / "artifacts")
+
+    @property
     def cache(self) -> Path:
         """Downloads of built-in data sets. Safe to delete."""
         return self.home / "cache"

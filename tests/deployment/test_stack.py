@@ -13,7 +13,7 @@ from tests.support.faults import fingerprint, log_of, run_row, small_spec, the, 
 from tests.support.needs import eventually
 from tests.support.services import S3, Postgres, Redis
 
-SPEC = small_spec(epochs=60)
+SPEC = small_spec(epochs=30)
 SETTINGS = {
     "MARGINSCOPE_ARTIFACT_URL": "s3://runs/lab",
     "MARGINSCOPE_CHECKPOINT_SECONDS": "0",
@@ -105,6 +105,7 @@ def test_runs_outlast_redis_going_down_and_being_flushed(lab):
     kept = lab.api.submit(SPEC)
     lab.redis.start()
     assert_unharmed(lab, kept)
+    eventually(lambda: lab.redis.client.llen("marginscope.cpu") == 0, "the worker to take wake-ups again")
     lab.redis.client.flushall()
     assert wait_for_end(lab.store, lab.api.submit(small_spec(epochs=1))).status == "finished"
 

@@ -65,6 +65,14 @@ def test_a_resumed_run_keeps_its_thread_count(sqlite_store):
     assert run_row(sqlite_store, run_id).environment["threads"] == 1
 
 
+def test_a_checkpoint_that_cannot_be_written_does_not_stop_training(sqlite_store):
+    store, run_id = sqlite_store, submit(sqlite_store)
+    store.artifacts.put(checkpoints.run_folder(run_id), b"A file in the folder's place.")
+    work(store, until_epoch=3.5)
+    assert "The checkpoint of epoch 3 was not saved" in log_of(store, run_id)
+    assert run_row(store, run_id).last_snapshot_epoch == 3
+
+
 @pytest.fixture
 def small_disk(tmp_path):
     folder = tmp_path / "disk"

@@ -6,6 +6,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from marginscope_backend.settings import Settings
+from marginscope_backend.store import Store
+from marginscope_cli.launcher import artifact_marker
 from marginscope_worker.jobs.devices import share
 from tests.support.needs import eventually
 from tests.support.server import run_command
@@ -40,6 +43,14 @@ def test_an_absent_database_is_named_without_its_password(tmp_path):
     message = one_line_refusal("serve", "--home", tmp_path, "--port", 0, env=env)
     assert "Cannot open the database" in message
     assert "hunter2" not in message
+
+
+def test_a_worker_finds_the_servers_artifacts_or_refuses_to_start(server, tmp_path):
+    url = f"sqlite:///{server.home}/marginscope.db"
+    followed = artifact_marker.follow(Store(Settings(home=tmp_path, database_url=url)))
+    assert followed.settings.artifact_location == str(server.home / "artifacts")
+    elsewhere = {"MARGINSCOPE_ARTIFACT_URL": str(tmp_path)}
+    assert "cannot see the server's data" in one_line_refusal("worker", "--home", server.home, env=elsewhere)
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ class Store:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.engine = database.make_engine(settings)
-        self.artifacts = Artifacts(settings.artifact_url or str(settings.home / "artifacts"))
+        self.artifacts = Artifacts(settings.artifact_location)
         # With SQLite's rollback journal, the threads of one process share one read lock.
         # Overlapping readers would never let go of it, and would starve the workers' writes.
         take_turns = self.engine.dialect.name == "sqlite" and not database.wal_is_safe()

@@ -13,7 +13,7 @@ from marginscope_backend.settings import Settings
 from marginscope_backend.store import Store, broker
 from marginscope_backend.store.database import UNAVAILABLE, cause_of
 from marginscope_backend.store.migrations import is_current
-from marginscope_cli.launcher import access, home
+from marginscope_cli.launcher import access, artifact_marker, home
 from marginscope_cli.launcher.api_process import address_of, listen
 from marginscope_cli.launcher.children import ApiChild, Child, WorkerChild, keep_running
 from marginscope_cli.launcher.demo import queue_demo
@@ -29,6 +29,7 @@ def launch_server(
         given_token = settings.token
         settings = access.secured(settings, host, listener.getsockname()[0])
         store = home.open_store(settings)
+        artifact_marker.leave(store)
         if demo:
             queue_demo(store)
         seats = plan_seats(workers, settings.cores)
@@ -53,7 +54,8 @@ def launch_workers(settings: Settings, workers: int | None, device: str) -> None
     broker.make_celery(settings)  # refuses a bad URL here, and not in each child
     store = Store(settings)
     seats = plan_seats(workers, settings.cores, device)
-    _wait_for_schema(store)
+    _wait_for_server(store)
+    store = artifact_marker.follow(store)
     print(_describe(seats), flush=True)
     keep_running([WorkerChild(store, seat) for seat in seats])
 
@@ -76,13 +78,13 @@ def _announce(url: str, message: str, page: str | None) -> None:
         webbrowser.open(page)
 
 
-def _wait_for_schema(store: Store) -> None:
+def _wait_for_server(store: Store) -> None:
     """Only the server migrates, and it may start after its workers."""
     said = None
     while True:
         try:
             with store.read() as connection:
-                if is_current(connection):
+                if is_current(connection) and artifact_marker.read(connection):
                     return
             waiting = "Waiting for `marginscope serve` of this version to set up the database."
         except UNAVAILABLE as error:

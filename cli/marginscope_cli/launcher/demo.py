@@ -4,7 +4,7 @@ from marginscope.specs import RunSpec
 from marginscope_backend.store import Store
 from marginscope_backend.store.database import upsert
 from marginscope_backend.store.runs import submit_run
-from marginscope_backend.store.tables.jobs import milestones
+from marginscope_backend.store.tables.jobs import server_state
 
 # The two extremes go first, so that two workers show the contrast at once.
 _LABEL_NOISE = {"true labels": 0.0, "random labels": 1.0, "half-random labels": 0.5}
@@ -13,8 +13,8 @@ _LABEL_NOISE = {"true labels": 0.0, "random labels": 1.0, "half-random labels": 
 def queue_demo(store: Store) -> None:
     """Once per database: a demo that was deleted stays deleted."""
     with store.write() as connection:
-        first_time = upsert(connection, milestones).values(name="demo").on_conflict_do_nothing()
-        if connection.execute(first_time.returning(milestones.c.name)).first() is None:
+        first_time = upsert(connection, server_state).values(name="demo", value=True).on_conflict_do_nothing()
+        if connection.execute(first_time.returning(server_state.c.name)).first() is None:
             return
         for name, label_noise in _LABEL_NOISE.items():
             spec = {

@@ -1,6 +1,5 @@
 """One claimed job, from its spec to its end. Runs in the trainer process."""
 
-import errno
 import platform
 import time
 import traceback
@@ -26,7 +25,7 @@ from marginscope_backend.store.jobs import Claim, ClaimLostError
 from marginscope_backend.store.tables.runs import runs
 from marginscope_worker.jobs.devices import Seat
 from marginscope_worker.jobs.patience import patiently
-from marginscope_worker.jobs.recorder import Recorder
+from marginscope_worker.jobs.recorder import Recorder, is_disk_full
 from marginscope_worker.jobs.trainer import Signals
 from marginscope_worker.training import CorruptCheckpointError, EpochResult, measure_checkpoint, train
 
@@ -180,7 +179,7 @@ def _fail(recorder: Recorder, reason: str, details: str | None) -> None:
 def _explain(error: Exception) -> str:
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
         return "Out of memory. Try a smaller model, batch or training set."
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if is_disk_full(error):
         return "The disk is full. Free some space, then retry the run."
     if isinstance(error, UNAVAILABLE):
         return f"The database refused a write: {cause_of(error)}. Mend that, then retry the run."

@@ -1,13 +1,16 @@
 """Writes a job's progress and results, each in a transaction fenced on its claim."""
 
+import errno
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from sqlalchemy import Connection
 
 from marginscope_backend.store import Store, checkpoints, jobs, logs, reports
 from marginscope_backend.store.checkpoints import Checkpoint
+from marginscope_backend.store.database import cause_of
 from marginscope_backend.store.jobs import Claim, ClaimLostError
 from marginscope_worker.jobs.patience import patiently
 from marginscope_worker.jobs.trainer import Signals
@@ -56,7 +59,7 @@ class Recorder:
     def record(self, result: EpochResult) -> None:
         """An epoch's snapshot, its checkpoint's pointer and the run's end commit together."""
         self._scalars[result.epoch] = result.scalars
-        checkpoint = self._write_checkpoint(result) if self._checkpoint_is_due(result) else None
+        checkpoint = self._try_checkpoint(result) if self._checkpoint_is_due(result) else None
         if not (
             result.report or checkpoint or result.ending or time.monotonic() - self._flushed > _FLUSH_SECONDS
         ):
@@ -66,7 +69,8 @@ class Recorder:
         self._scalars.clear()
         self._flushed = time.monotonic()
         if checkpoint and not result.ending:
-            patiently(lambda: checkpoints.tidy(self.store, self.claim), self.tick)
+            with suppress(Exception):  # the supervisor tidies again at the end
+                checkpoints.tidy(self.store, self.claim)
 
     def _commit(
         self,
@@ -97,12 +101,23 @@ class Recorder:
         spacing = interval and max(interval, self._checkpoint_cost / _CHECKPOINT_SHARE)
         return result.epoch > 0 and time.monotonic() - self._checkpointed >= spacing
 
-    def _write_checkpoint(self, result: EpochResult) -> Checkpoint:
-        began = time.monotonic()
+    def _try_checkpoint(self, result: EpochResult) -> Checkpoint | None:
+        began, content = time.monotonic(), result.checkpoint()
         checkpoint = Checkpoint(
             result.epoch, checkpoints.key_for(self.claim.run_id, result.epoch, self.claim)
         )
-        self.store.artifacts.put(checkpoint.key, result.checkpoint())
-        self._checkpointed = time.monotonic()
-        self._checkpoint_cost = self._checkpointed - began
+        try:
+            self.store.artifacts.put(checkpoint.key, content)
+        except Exception as error:  # object stores raise errors of their own kinds
+            if result.ending or is_disk_full(error):
+                raise
+            self.log(f"The checkpoint of epoch {result.epoch} was not saved: {cause_of(error)}")
+            return None
+        finally:
+            self._checkpointed = time.monotonic()
+            self._checkpoint_cost = self._checkpointed - began
         return checkpoint
+
+
+def is_disk_full(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

@@ -1,5 +1,6 @@
 """A worker process: Celery's consumer, with one task that takes no arguments."""
 
+import logging
 import os
 import signal
 import socket
@@ -12,6 +13,10 @@ from marginscope_backend.store.database import UNAVAILABLE
 from marginscope_worker.jobs import processes
 from marginscope_worker.jobs.devices import Seat
 from marginscope_worker.jobs.supervisor import Supervisor
+
+log = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 60.0
 
 
 def run_worker(settings: Settings, seat: Seat, worker_id: str) -> None:
@@ -26,6 +31,7 @@ def run_worker(settings: Settings, seat: Seat, worker_id: str) -> None:
     threading.Thread(
         target=_stay_listed, args=(store, identity, supervisor, stopping), name="presence"
     ).start()
+    threading.Thread(target=_look_unwoken, args=(supervisor, stopping), name="look", daemon=True).start()
     try:
         _consume(settings, seat, worker_id, supervisor)
     finally:
@@ -44,11 +50,22 @@ def _consume(settings: Settings, seat: Seat, worker_id: str, supervisor: Supervi
         hostname=f"marginscope@{worker_id}",
         pool_cls="solo",
         concurrency=1,
+        # The event loop can miss that Redis went away, and then never consumes again.
+        use_eventloop=False,
         queues=[broker.queue_for(seat.kind)],
         without_gossip=True,
         without_mingle=True,
         without_heartbeat=True,
     ).start()
+
+
+def _look_unwoken(supervisor: Supervisor, stopping: threading.Event) -> None:
+    """So that a broker that stays away slows the queue, and does not stop it."""
+    while not stopping.wait(_LOOK_SECONDS):
+        try:
+            supervisor.work()
+        except Exception:
+            log.exception("Looking for work failed.")
 
 
 def _stay_listed(
