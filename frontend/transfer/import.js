@@ -73,6 +73,7 @@ function archiveOutcome({ imported, skipped, notes }) {
 function importForm({ title, about, route, fields, report, several }, maxBytes) {
   /** @type {File[]} */
   let files = [];
+  let isSending = false;
   const status = el("div", { class: "contents" });
   const submit = el("button", { class: "button primary" }, "Import");
 
@@ -98,20 +99,24 @@ function importForm({ title, about, route, fields, report, several }, maxBytes) 
   const onsubmit = async (/** @type {Event} */ event) => {
     event.preventDefault();
     clearErrors(element);
-    submit.disabled = true;
+    submit.disabled = isSending = true;
     try {
       fill(status, report(await send()));
+      submit.scrollIntoView({ block: "nearest" });
       pollNow();
     } catch (error) {
       showProblems(error, fields, status);
       submit.disabled = false;
     }
+    isSending = false;
   };
+  // After an import the button waits for a change, so that a second click makes no second run.
+  const oninput = () => (submit.disabled = isSending);
   const picker = filePicker(
     (chosen) => {
       files = chosen;
-      submit.disabled = false;
-      fill(status);
+      oninput();
+      if (!isSending) fill(status);
     },
     { several },
   );
@@ -124,7 +129,7 @@ function importForm({ title, about, route, fields, report, several }, maxBytes) 
   const more = [...fields.keys()].filter((name) => !FIRST_ROW.includes(name));
   const element = el(
     "form",
-    { class: "card stack", novalidate: true, onsubmit, "aria-label": title },
+    { class: "card stack", novalidate: true, onsubmit, oninput, "aria-label": title },
     el("h2", null, title),
     el("p", { class: "muted" }, about),
     picker,

@@ -44,7 +44,7 @@ def test_downloads_and_an_archive_back_in(page, server, hostile_run, check_acces
     page.get_by_role("radio", name="Margins").check()
     page.get_by_role("radio", name="Test").check()
     check_accessibility()
-    margins = pd.read_csv(download("Download").path(), float_precision="round_trip")
+    margins = pd.read_csv(download("Download").path())
     assert (
         margins.margin.tolist() == server.get(f"/runs/{hostile_run['id']}/margins", split="test")["margins"]
     )
