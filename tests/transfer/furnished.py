@@ -19,7 +19,7 @@ TRACKED = "7e57ab1e-0000-4000-8000-000000000001"
 FORMULA = '=HYPERLINK("http://a.example"); ü, 漢'
 
 # What an archive leaves out, as it means nothing on another server.
-LOCAL_TABLES = {"jobs", "workers", "milestones", "idempotency_keys"}
+LOCAL_TABLES = {"jobs", "workers", "server_state", "idempotency_keys"}
 LOCAL_COLUMNS = {
     "runs": {"number", "revision", "activity"},
     "run_fields": {"run_number"},

@@ -1,4 +1,4 @@
-"""Makes sure that workers share the server's artifacts. One that did not would fail every run in the queue."""
+"""Makes sure that workers share the server's artifacts. One that did not would fail every queued run."""
 
 import uuid
 
