@@ -75,6 +75,20 @@ def test_a_resumed_run_has_one_history_whichever_process_is_heard_first(api):
         assert (process.get()["status"], process.get()["epoch"]) == ("finished", 5)
 
 
+def test_epoch_zero_at_every_start_cuts_nothing_off(api):
+    epochs = {1: (0, 1, 2, 3), 2: (0, 3, 4), 3: (0,)}
+    for order in itertools.permutations(epochs):
+        run_id = str(uuid.uuid4())
+        for minute in order:
+            digest = str(minute) * 64
+            process = Process(api, run_id, minute, init_digest=digest)
+            for epoch in epochs[minute]:
+                process.snapshot(epoch, assumed_init=digest)
+        expected = [(0, 1), (1, 1), (2, 1), (3, 2), (4, 2)]
+        assert process.history() == list(map(tuple, process.get("/scalars")["loss"])) == expected
+        assert [value for _, value in process.history("distance_from_init")] == [1, 1, 1, None, None]
+
+
 def test_adding_to_a_finished_run_cuts_nothing_off(api):
     first = Process(api)
     first.snapshot(10)

@@ -3,6 +3,7 @@
 import argparse
 import copy
 import gzip
+import json
 import shutil
 import socket
 import subprocess
@@ -85,7 +86,7 @@ def test_snapshots_wait_on_disk_and_arrive_once_through_sync(client, spool, tmp_
     twin = shutil.copytree(spool, tmp_path / "twin")
     (twin / f"0_{uuid.uuid4()}.json.gz").write_text("damaged")
 
-    away = run_command("sync", spool)
+    away = run_command("sync", spool, env={"MARGINSCOPE_URL": client.url})
     assert (away.returncode, len(waiting_in(spool))) == (1, 4) and "No server answers" in away.stderr
     assert run_command("sync", spool, "--url", client.url).returncode == 0
     again = run_command("sync", twin, "--url", client.url)
@@ -131,6 +132,34 @@ def test_a_resumed_run_never_takes_its_checkpoint_for_the_start(client, spool, m
     expected = None if moves else ms.measure(model, TRAIN, init=new_model())["distance_from_init"].value
     assert client.report(run.id)["distance_from_init"].value == expected
     assert (list(client.history(first.id).index), client.run(run.id)["status"]) == ([1, 2], "finished")
+
+
+@pytest.mark.parametrize("start", ["checkpoint", "initial weights, then checkpoint", "other weights"])
+def test_a_script_that_takes_epoch_zero_at_every_start(api, spool, start):
+    model, id = new_model(), str(uuid.uuid4())
+    with pytest.raises(RuntimeError), ms.track(model, TRAIN, id=id, url=AWAY) as run:
+        norms = [run.snapshot(0)["weight_norm"].value]
+        for epoch in (1, 2):
+            step(model)
+            norms.append(run.snapshot(epoch)["weight_norm"].value)
+        raise RuntimeError("pre-empted")
+    resumes = start != "other weights"
+    again = model if start == "checkpoint" else new_model(seed=0 if resumes else 1)
+    with ms.track(again, TRAIN, id=id, url=AWAY) as run:
+        run.snapshot(0)
+        if resumes:
+            again.load_state_dict(model.state_dict())
+        step(again)
+        last = run.snapshot(3 if resumes else 1)
+    for waiting in waiting_in(spool):
+        body = gzip.decompress(waiting.content.read_bytes()).partition(b"\n")[2]
+        api.post(f"/runs/{id}/tracking", json=json.loads(body)).raise_for_status()
+
+    stored = [shot["measures"] for shot in api.get(f"/runs/{id}/snapshots").json()["items"]]
+    expected = [*(norms if resumes else norms[:1]), last["weight_norm"].value]
+    assert [measures["weight_norm"]["value"] for measures in stored] == expected
+    distance = ms.measure(again, TRAIN, init=new_model())["distance_from_init"].value
+    assert stored[-1]["distance_from_init"]["value"] == (distance if resumes else None)
 
 
 def test_an_id_used_afresh_does_not_inherit_old_initial_weights(client):

@@ -20,10 +20,8 @@ def sync(
         Path | None,
         typer.Argument(exists=True, file_okay=False, help="A spool folder, if not this machine's own."),
     ] = None,
-    url: Annotated[
-        str | None,
-        typer.Option(envvar="MARGINSCOPE_URL", help="Send here, and not to the server that each run named."),
-    ] = None,
+    # Not from MARGINSCOPE_URL: the rest of a run that named another server would land apart from its start.
+    url: Annotated[str | None, typer.Option(help="Send here, not to the server that each run named.")] = None,
     token: TokenOption = None,
 ) -> None:
     """Send the snapshots that wait on disk because their server could not be reached."""

@@ -1,6 +1,7 @@
 """The weights that a tracked run began with, kept on disk so that a resumed process finds them again."""
 
 import hashlib
+import math
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -47,7 +48,8 @@ class InitialWeights:
     """What a snapshot is measured against: the weights that the user gave, or else assumed ones.
 
     A resumed process enters with a checkpoint's weights. So assumed weights are kept in a file, named by the
-    epoch of the first snapshot, and a process whose first snapshot is later takes them from there.
+    epochs of the first snapshot and of the first after 0. A process that begins later takes them from there.
+    Scripts take epoch 0 also when they resume, so a process that does is judged by its next snapshot.
     """
 
     def __init__(
@@ -55,7 +57,7 @@ class InitialWeights:
     ) -> None:
         self._folder, self._run_id = spool / "initial-weights", run_id
         self._weights, self._is_assumed, self._is_named = weights, is_assumed, is_named
-        self._is_settled = False
+        self._is_settled = self._took_zero = False
 
     def at(
         self, epoch: float, receipt: TrackerReceipt | None
@@ -63,9 +65,13 @@ class InitialWeights:
         """The weights for a snapshot, and their digest if they are assumed, for the server to check."""
         if self._weights is None or not self._is_assumed:
             return (self._weights.state if self._weights else None), None
+        if epoch == 0:
+            self._took_zero = True
+            if not self._files():
+                self._keep(self._weights, first=0.0, after_zero=math.inf)
+            return self._weights.state, self._weights.digest
         if not self._is_settled:
-            self._weights = self._kept_before(epoch, self._weights) or self._keep(epoch, self._weights)
-            self._is_settled = True
+            self._weights, self._is_settled = self._settled(epoch, self._weights, receipt), True
         if receipt and not receipt.deleted and receipt.init_digest != self._weights.digest:
             log.warning("marginscope: This run began with other weights. Pass them to track() as init.")
             self._weights = None
@@ -77,21 +83,35 @@ class InitialWeights:
         if finished and not self._is_named:
             self._remove()
 
+    def _settled(self, epoch: float, at_entry: Weights, receipt: TrackerReceipt | None) -> Weights:
+        kept = self._kept_before(epoch, at_entry)
+        # The file may be that of a deleted run with the same id.
+        began_here = self._took_zero and receipt is not None and receipt.init_digest == at_entry.digest
+        if kept and (kept.digest == at_entry.digest or not began_here):
+            return kept
+        self._keep(at_entry, first=0.0 if self._took_zero else epoch, after_zero=epoch)
+        return at_entry
+
+    def _files(self) -> list[Path]:
+        with suppress(OSError):
+            return list(self._folder.glob(f"{self._run_id}_*.safetensors"))
+        return []
+
     def _kept_before(self, epoch: float, at_entry: Weights) -> Weights | None:
         with suppress(OSError, ValueError, SafetensorError):
-            for path in self._folder.glob(f"{self._run_id}_*.safetensors"):
-                if float(path.stem.partition("_")[2]) < epoch:
+            for path in self._files():
+                first, after_zero = map(float, path.stem.split("_")[1:])
+                if (after_zero if self._took_zero else first) < epoch:
                     path.touch()
                     kept = copy_of(safetensors.torch.load(path.read_bytes()))
                     return kept if kept and _shapes(kept) == _shapes(at_entry) else None
         return None
 
-    def _keep(self, epoch: float, weights: Weights) -> Weights:
+    def _keep(self, weights: Weights, first: float, after_zero: float) -> None:
         self._remove()
         with suppress(OSError, KeyError, SafetensorError):  # also for a dtype that the format lacks
-            path = self._folder / f"{self._run_id}_{epoch!r}.safetensors"
+            path = self._folder / f"{self._run_id}_{first!r}_{after_zero!r}.safetensors"
             write_whole(path, safetensors.torch.save(weights.state))
-        return weights
 
     def _remove(self) -> None:
         """Remove this run's file, and those of runs that nobody has resumed for a month."""
