@@ -154,3 +154,26 @@ def test_an_array_that_claims_a_huge_shape_is_refused_before_anything_is_allocat
 @pytest.mark.parametrize("files", [IDX, samples.cifar10_files(), split_npz(GREY, LABELS)])
 def test_a_data_set_beyond_the_limit_is_refused(files):
     assert "500 bytes (MARGINSCOPE_MAX_DATASET_BYTES)" in str(refusal(files, Limits(max_dataset_bytes=500)))
+
+
+@pytest.mark.parametrize("key", ["classes", "feature_names"])
+def test_two_files_must_list_their_names_alike(key):
+    def files(test_names):
+        x = GREY[:, 0, :3]
+        return {
+            "train.npz": npz(x=x[TRAIN], y=LABELS[TRAIN], **{key: ["a", "b", "c"]}),
+            "test.npz": npz(x=x[TEST], y=LABELS[TEST], **{key: test_names}),
+        }
+
+    assert f"{key} in train.npz differ" in str(refusal(files(["b", "a", "c"])))
+    dataset = read(files(["a", "b", "c"])).dataset
+    assert (dataset.class_names if key == "classes" else dataset.feature_names) == ("a", "b", "c")
+
+
+def test_pixels_that_are_scaled_in_one_split_only_are_refused():
+    file = npz(x_train=GREY[TRAIN] / 255, y_train=LABELS[TRAIN], x_test=GREY[TEST], y_test=LABELS[TEST])
+    assert "Scale both alike" in str(refusal({"d.npz": file}))
+
+
+def test_a_white_far_above_every_pixel_is_noted():
+    assert "no pixel is above 15" in " ".join(read(split_npz(GREY // 16, LABELS)).notes)

@@ -155,3 +155,17 @@ def test_each_limit_is_kept_and_named(archive, limit):
     error = refusal({"a": archive}, Limits(**limit))
     assert isinstance(error, TooLargeError)
     assert f"MARGINSCOPE_{next(iter(limit)).upper()}" in str(error)
+
+
+@pytest.mark.parametrize("white", [255, 4095, 65535])
+def test_deep_images_keep_their_levels_whatever_bits_they_use(white):
+    def deep(content):
+        return picture(np.rint(np.asarray(Image.open(io.BytesIO(content))) * (white / 255)).astype(np.uint16))
+
+    imported = read({name: deep(content) for name, content in FILES.items()})
+    assert np.array_equal(imported.dataset.train.x, read(FILES).dataset.train.x)
+    assert f"took {white:,} as white" in " ".join(imported.notes)
+
+
+def test_negative_pixels_are_not_clipped():
+    assert "beyond 0 to" in str(refusal(FILES | {FIRST: picture(GREY[0].astype(np.int32) - 300, "TIFF")}))

@@ -271,3 +271,10 @@ def test_numbers_are_read_with_either_decimal_mark(text, expected):
 def test_a_single_column_of_numbers(text):
     found = read_table(Member.whole("m.csv", io.BytesIO(text.encode())), TableOptions(), Limits())
     assert [found.numbers(column).tolist() for column in found.columns] == [[0.5, -1.25, 3]]
+
+
+def test_a_header_of_wavelengths_is_not_taken_for_an_example():
+    rows = [[f"{at}.5", f"{at}.25", ANIMALS[at % 3]] for at in range(15)]
+    spectra = csv_text([["400", "410", "kind"], *rows])
+    assert refusal({"t.csv": spectra}).field == ("header",)
+    assert examples(table(spectra, header=True)) == examples(table(csv_text(rows)))

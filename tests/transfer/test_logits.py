@@ -252,3 +252,40 @@ def test_limits():
         read(npz(logits=LOGITS, labels=LABELS), Limits(max_dataset_bytes=100))
     with pytest.raises(TooLargeError, match="10,000 epochs"):
         read(npz(margins=np.ones(10_001), epoch=np.arange(10_001)))
+
+
+def test_class_names_that_are_numbers_in_another_order_are_not_taken_for_the_labels():
+    names = np.array(["0", "2", "1"])
+    counting = npz(logits=LOGITS, labels=LABELS, classes=names)
+    with pytest.raises(InputError, match="could be these names or count"):
+        read(counting)
+    assert margins(counting, first_label=0) == MARGINS
+    assert margins(npz(logits=LOGITS, labels=names[LABELS], classes=names), classes=list(names)) == MARGINS
+
+
+def test_a_positive_class_in_the_first_column_is_not_taken_for_label_zero():
+    file = b"logit_pos,logit_neg,label\n2.5,0.5,1\n0.25,1.5,0\n"
+    with pytest.raises(InputError, match="'pos' first"):
+        read(file)
+    assert margins(file, classes=["1", "0"]) == [2.0, 1.25]
+
+
+def test_inputs_beside_a_score_are_not_taken_for_logits():
+    file = b"x1,x2,score,label\n0.5,7.5,2.5,1\n3.5,-1.5,-1.5,0\n"
+    with pytest.raises(InputError, match="x1, x2, score"):
+        read(file)
+    assert margins(file, value_columns=["score"]) == [2.5, 1.5]
+
+
+def test_two_evaluations_in_one_epoch_are_not_pooled():
+    twice = pd.concat([frame(label=LABELS, epoch=1, step=step, id=range(5)) for step in (50, 100)])
+    with pytest.raises(InputError, match="same id at several values of step"):
+        read(csv(twice))
+    assert list(read(csv(twice.drop(columns="epoch"))).reports) == [50, 100]
+    assert margins(csv(frame(label=LABELS, epoch=1, step=[0, 0, 1, 1, 2], id=range(5)))) == MARGINS
+
+
+def test_errors_as_if_by_guessing_are_noted():
+    arrays = {"train_logits": LOGITS, "y_train": LABELS, "test_logits": LOGITS, "y_test": (LABELS + 1) % 3}
+    [note] = [note for note in read(npz(**arrays)).notes if "guessing" in note]
+    assert note.startswith("The test error is never below 80%")

@@ -11,6 +11,7 @@ from marginscope.errors import InputError
 from marginscope_backend.transfer.logits.block import Block, Reading, Texts, canonical, is_whole
 
 _MOST_CLASSES = 100_000
+_AFFIRMING = ("true", "yes", "pos", "positive")
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,12 @@ def classes_of_logits(blocks: list[Block], reading: Reading) -> Classes:
     elif labels != _counting(0, count):
         reading.note(f"The logits belong to the labels {listing(labels)}, in that order.")
     if names and not all(map(is_whole, names)) and all(map(is_whole, labels)):
+        if count == 2 and names[0].lower() in _AFFIRMING and not reading.options.classes:
+            raise InputError(
+                f"{blocks[0].place} has the class {names[0]!r} first, though the label {labels[1]} usually "
+                "means that. Set classes to the labels in the order of the logits.",
+                ("classes",),
+            )
         reading.note(f"Took the labels {listing(labels)} for the classes {listing(names)}.")
         return Classes(labels, names)
     return Classes(labels, labels)
@@ -104,6 +111,13 @@ def _given(reading: Reading, count: int) -> list[str] | None:
     return [canonical(label) for label in options.classes]
 
 
+def _could_count_columns(used: Counter[str], names: list[str]) -> bool:
+    """torchvision sorts folders named 0 to 10 as text, and its label 2 then stands for the folder 10."""
+    if not all(is_whole(label) and 0 <= int(label) < len(names) for label in used):
+        return False
+    return set(used) <= set(names) and any(names[int(label)] != label for label in used)
+
+
 def _inferred(used: Counter[str], count: int, names: list[str] | None, place: str) -> list[str]:
     """The reading that fits the most rows. `Classes.numbers` then refuses any other row."""
 
@@ -112,6 +126,12 @@ def _inferred(used: Counter[str], count: int, names: list[str] | None, place: st
         return sum(rows for text, rows in used.items() if text.casefold() in known)
 
     from_zero, from_one = _counting(0, count), _counting(1, count)
+    if names and _could_count_columns(used, names):
+        raise InputError(
+            f"{place} names its classes {listing(names)}, and the labels could be these names or count the "
+            f"logits from 0. Set first_label to 0 if they count, or else classes to {listing(names)}.",
+            ("first_label",),
+        )
     # Numbers that skip, as in logit_0 and logit_3, are the labels themselves, or a column is missing.
     if names and (fits(names) == used.total() or (all(map(is_whole, names)) and names != from_zero)):
         return names

@@ -68,6 +68,8 @@ def read_logits(files: list[Member], scratch: IO[bytes], options: LogitOptions, 
         if (kept := {split: parts[role] for role, split in splits.items() if role in parts})
     }
     _note_uneven_sizes(reports, reading)
+    if kind != "margins":
+        _note_chance_errors(reports, len(classes.labels), reading)
     return Imported(reports, kind, classes.names, reading.notes)
 
 
@@ -200,6 +202,18 @@ def _report(examples: dict[Split, Examples], outputs: int) -> Report:
         facts=Facts(counts[0], counts[1], outputs, chain_reason=NO_MODEL),
         examples=examples,
     )
+
+
+def _note_chance_errors(reports: dict[float, Report], classes: int, reading: Reading) -> None:
+    """The one sign of labels that are shuffled, or numbered in another order than the logits."""
+    for split in ("train", "test"):
+        parts = [report.examples[split] for report in reports.values() if split in report.examples]
+        lowest = min((float(np.mean(part.margins <= 0)) for part in parts), default=0.0)
+        if lowest >= 0.9 * (1 - 1 / classes):
+            reading.note(
+                f"The {split} error is never below {lowest:.0%}, as if by guessing. If the model is better, "
+                "check that labels and logits have the same order of rows and of classes."
+            )
 
 
 def _note_uneven_sizes(reports: dict[float, Report], reading: Reading) -> None:

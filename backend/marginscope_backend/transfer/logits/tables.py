@@ -26,6 +26,7 @@ _SOURCE_INDEX = re.compile("source index")
 _ORIGINAL_LABEL = re.compile("(original|clean) label")
 # Rows that differ in one of these come from different models, and must not share a distribution.
 _RUN_NAMES = re.compile(r"(run|model|experiment|trial)( id| name)?|seed|fold")
+_EXAMPLE_NAMES = re.compile(r"((example|sample|image) ?)(index|idx|id)|id|example|sample")
 _INDEX_NAMES = re.compile(r"((example|sample|row|image) ?)?(index|idx|id|number|no)|example|sample|row")
 
 
@@ -63,6 +64,8 @@ def table_block(file: Member, reading: Reading) -> Block:
         candidates = [column for column in candidates if column is not label]
     labels = _labels(table, label)
     found = find_values(table, candidates, chosen, labels)
+
+    _refuse_repeated_examples(table, free, [column for column in (split, epoch) if column])
 
     if label is not None:
         reading.note(f"Took the labels from {label.name}.")
@@ -131,6 +134,21 @@ def _refuse_several_runs(table: Table, columns: list[Column]) -> None:
                 "several runs. Save a file for each, or remove the column to pool them."
             )
             raise table.error(column, column.codes != column.codes[0], problem)
+
+
+def _refuse_repeated_examples(table: Table, columns: list[Column], snapshot: list[Column]) -> None:
+    """Evaluations at several steps of one epoch would share a distribution. A step may also be a batch."""
+    steps = [column for column in columns if STEP_NAMES.fullmatch(spoken(column.heading))]
+    names = [column for column in columns if _EXAMPLE_NAMES.fullmatch(spoken(column.heading))]
+
+    def distinct(*others: Column) -> int:
+        return len(np.unique(np.column_stack([column.codes for column in (*snapshot, *others)]), axis=0))
+
+    if steps and names and distinct(names[0]) < distinct(names[0], steps[0]):
+        raise InputError(
+            f"{table.name} has the same {names[0].name} at several values of {steps[0].name} in one epoch. "
+            f"Remove the epoch's column for a snapshot at each, or {steps[0].name} to pool them."
+        )
 
 
 def _is_index(column: Column, table: Table) -> bool:

@@ -41,7 +41,8 @@ def find_values(table: Table, candidates: list[Column], chosen: list[Column], la
         else ("margins", "logits", "probabilities", None)
     ):
         named = [values for values in found if values.named_as == kind]
-        named = [values for values in named if len(values.columns) > 1] or named
+        if kind:  # beside a score, x1 and x2 are more likely the inputs
+            named = [values for values in named if len(values.columns) > 1] or named
         if len(named) > 1:
             raise _in_doubt(table, [column for values in named for column in values.columns])
         if named:

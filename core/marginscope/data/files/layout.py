@@ -112,7 +112,7 @@ def _is_header(name: str, number: int, row: list[str], below: list[list[str]], n
         return True
     counting = [cell for cell in row if is_number(cell)]
     counts_up = len(counting) > 1 and counting == [str(n) for n in range(len(counting))]
-    if not counts_up and not words:
+    if not counts_up and not words and not _heads_categories(row, below, numeric):
         return False
     # pandas names columns 0, 1, 2 and so on. Numbers that would be out of place in the body are such names.
     text_column_named = any(is_number(cell) and at not in numeric for at, cell in enumerate(row))
@@ -124,6 +124,18 @@ def _is_header(name: str, number: int, row: list[str], below: list[list[str]], n
         "Set header to true or false.",
         ("header",),
     )
+
+
+def _heads_categories(row: list[str], below: list[list[str]], numeric: list[int]) -> bool:
+    """Spectra name their columns by wavelength. Only a word above a few recurring ones gives that away."""
+    for column, cell in enumerate(row):
+        values = Counter(other[column] for other in below if column < len(other))
+        is_stranger = column not in numeric and not is_missing(cell) and cell not in values
+        if is_stranger and 0 < 4 * len(values) <= values.total() and min(values.values()) > 1:
+            names = [float(name) for name in row if re.fullmatch(r"\d+(\.\d+)?", name)]
+            if len(values) < 6 or (len(names) > 3 and names in (sorted(names), sorted(names, reverse=True))):
+                return True
+    return False
 
 
 def _is_footnote(row: list[str], width: int, body: list[Row]) -> bool:

@@ -32,7 +32,7 @@ def read_images(images: list[Member], reading: Reading) -> Dataset:
     train, test = label_images(images, reading)
     labelled = train + (test or [])
     files = [file for _, file in labelled]
-    sizes, modes = _survey(files, reading)
+    sizes, modes, deep_white = _survey(files, reading)
     size = _common_size(sizes, reading)
     mode = "L" if set(modes) <= set(_GREY_MODES) else "RGB"
     shape = (len(files), len(mode), size[1], size[0])
@@ -43,7 +43,7 @@ def read_images(images: list[Member], reading: Reading) -> Dataset:
     for at, file in enumerate(files):
         reading.progress("Decoding images", at / len(files))
         with _opened(file, reading) as image:
-            x[at] = np.atleast_3d(_pixels(image, size, mode)).transpose(2, 0, 1)
+            x[at] = np.atleast_3d(_pixels(image, size, mode, deep_white)).transpose(2, 0, 1)
     if mode == "RGB" and all((image[1:] == image[0]).all() for image in x):
         x = x[:, :1]
     colour = "in colour" if x.shape[1] == 3 else "in grey"
@@ -75,8 +75,9 @@ def _opened(file: Member, reading: Reading) -> Iterator[Image.Image]:
         raise InputError(f"{file.name} cannot be decoded ({cause}). Remove or replace it.") from error
 
 
-def _survey(files: list[Member], reading: Reading) -> tuple[Counter[Size], Counter[str]]:
-    """Read every header, so that an image beyond the limits is refused before any is decoded."""
+def _survey(files: list[Member], reading: Reading) -> tuple[Counter[Size], Counter[str], int]:
+    """Sizes, modes, and the white of images with more than 8 bits. Of the others only headers are read."""
+    deepest = 0
     sizes: Counter[Size] = Counter()
     modes: Counter[str] = Counter()
     for at, file in enumerate(files):
@@ -87,7 +88,16 @@ def _survey(files: list[Member], reading: Reading) -> tuple[Counter[Size], Count
             sideways = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
             sizes[(image.height, image.width) if sideways else image.size] += 1
             modes[image.mode] += 1
-    return sizes, modes
+            if image.mode.startswith("I"):
+                values = np.asarray(image)
+                if values.min() < 0 or values.max() >= 2**16:
+                    raise InputError(f"{file.name} has pixels beyond 0 to 65,535. Save such images as NPZ.")
+                deepest = max(deepest, int(values.max()))
+    # 16-bit files often hold 8 or 12 bits, which would leave little but black.
+    white = next(2**bits - 1 for bits in (8, 10, 12, 14, 16) if deepest < 2**bits)
+    if deepest:
+        reading.note(f"In images of more than 8 bits, took {white:,} as white and kept 256 levels.")
+    return sizes, modes, white
 
 
 def _common_size(sizes: Counter[Size], reading: Reading) -> Size:
@@ -105,13 +115,13 @@ def _common_size(sizes: Counter[Size], reading: Reading) -> Size:
     return size
 
 
-def _pixels(image: Image.Image, size: Size, mode: str) -> np.ndarray:
+def _pixels(image: Image.Image, size: Size, mode: str, deep_white: int) -> np.ndarray:
     if min(image.size) > 4 * max(size):
         image.draft(None, (2 * max(size), 2 * max(size)))  # JPEG can decode at a fraction of its size
     if "exif" in image.info:
         ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I"):  # Pillow's own conversion clips 16-bit values
-        image = Image.fromarray(np.rint(np.clip(np.asarray(image) / 257, 0, 255)).astype(np.uint8))
+        image = Image.fromarray(np.rint(np.asarray(image) * (255 / deep_white)).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     if image.mode != mode:

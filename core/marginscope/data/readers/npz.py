@@ -92,12 +92,21 @@ def _load(source: _Source) -> Placed:
 
 
 def _names(opened: list[tuple[Member, Arrays]], keys: tuple[str, ...], reading: Reading) -> tuple[str, ...]:
-    for arrays, key in ((arrays, key) for _, arrays in opened for key in keys if key in arrays):
-        try:
-            names = arrays[key]
-        except InputError as error:
-            reading.note(f"Left out the names: {error}")
-        else:
+    """Files that list their names differently also number their classes or columns differently."""
+    found: dict[tuple[str, ...], str] = {}
+    for _, arrays in opened:
+        for key in filter(arrays.__contains__, keys):
+            try:
+                names = arrays[key]
+            except InputError as error:
+                reading.note(f"Left out the names: {error}")
+                continue
             if names.ndim == 1 and names.dtype.kind in "SU":
-                return tuple(as_text(names).tolist())
-    return ()
+                found.setdefault(tuple(as_text(names).tolist()), arrays.place(key))
+                break
+    if len(found) > 1:
+        raise InputError(
+            f"{' and '.join(found.values())} differ, so one number would stand for two things. "
+            "Save the files with the same names in the same order."
+        )
+    return next(iter(found), ())

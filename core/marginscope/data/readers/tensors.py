@@ -8,6 +8,8 @@ from marginscope.errors import InputError
 
 Placed = tuple[str, np.ndarray]  # an array, and where it lies, for messages
 
+_UNLIKE_PEAKS = 50
+
 
 def dataset_from_arrays(
     found: dict[Role | None, tuple[Placed, Placed]], reading: Reading, names_by_number: tuple[str, ...] = ()
@@ -20,6 +22,7 @@ def dataset_from_arrays(
             raise InputError(f"{x_place} holds {len(x):,} examples, but {y_place} {len(y):,} labels.")
     pixel_range = (0.0, 255.0)
     if inputs[0].ndim == 4:
+        _refuse_unlike_ranges([place for (place, _), _ in chosen], inputs)
         inputs, pixel_range = _pixels(inputs, reading)
     else:
         inputs = [x.astype(np.float64) for x in inputs]
@@ -47,6 +50,16 @@ def _inputs(place: str, x: np.ndarray, reading: Reading) -> np.ndarray:
     return x.transpose(0, 3, 1, 2) if channels_last else x
 
 
+def _refuse_unlike_ranges(places: list[str], parts: list[np.ndarray]) -> None:
+    """Scripts often divide only one split by 255. Both share one white, so that split would be black."""
+    peaks = [max(-float(x.min()), float(x.max())) for x in parts]
+    if min(peaks) > 0 and max(peaks) > _UNLIKE_PEAKS * min(peaks):
+        raise InputError(
+            f"The pixels of {places[0]} reach {peaks[0]:g}, but those of {places[1]} reach {peaks[1]:g}. "
+            "Scale both alike."
+        )
+
+
 def _pixels(parts: list[np.ndarray], reading: Reading) -> tuple[list[np.ndarray], tuple[float, float]]:
     """Store whole values as bytes, and find the values of black and white."""
     low, high = min(float(x.min()) for x in parts), max(float(x.max()) for x in parts)
@@ -59,6 +72,8 @@ def _pixels(parts: list[np.ndarray], reading: Reading) -> tuple[list[np.ndarray]
         parts = [x.astype(np.float32, copy=False) for x in parts]
     if (black, white) != (0, 255):
         reading.note(f"Took {black:g} as black and {white:g} as white.")
+    elif high < white / 2:
+        reading.note(f"Took 255 as white, though no pixel is above {high:g}. That matters for scaling: unit.")
     return parts, (black, white)
 
 
