@@ -41,42 +41,39 @@ def pack(report: Report) -> PackedReport:
     return PackedReport(report, {split: _pack_split(examples) for split, examples in report.examples.items()})
 
 
+def snapshot_rows(epoch: float, packed: PackedReport) -> dict[Table, list[dict[str, Any]]]:
+    """A snapshot's rows, parents first, without the run's id. Snapshots share their example sets."""
+    report, at = packed.report, {"epoch": epoch}
+    errors = {"train_error": report.train_error, "test_error": report.test_error}
+    said = {"facts": asdict(report.facts), "notes": list(report.notes), "margin_reason": report.margin_reason}
+    measures = enumerate(report.measures.items())
+    rows: dict[Table, list[dict[str, Any]]] = {
+        t.snapshots: [at | errors | said],
+        t.measures: [at | vars(measure) | {"name": name, "position": i} for i, (name, measure) in measures],
+        t.layers: [at | vars(layer) | {"position": i} for i, layer in enumerate(report.layers)],
+        t.example_sets: [],
+        t.margins: [],
+        t.summaries: [],
+    }
+    for split, part in packed.splits.items():
+        digest, of_split = hashlib.sha256(part.example_set).hexdigest(), {"epoch": epoch, "split": split}
+        if all(row["digest"] != digest for row in rows[t.example_sets]):
+            rows[t.example_sets].append({"digest": digest, "arrays": part.example_set})
+        rows[t.margins].append(of_split | {"example_set": digest, "arrays": part.margins})
+        rows[t.summaries].append(of_split | {"version": SUMMARY_VERSION, "content": part.summary})
+    return rows
+
+
 def save_report(connection: Connection, run_id: str, epoch: float, report: Report | PackedReport) -> None:
     """Store a snapshot. It replaces one at the same epoch, so saving twice is harmless."""
     packed = report if isinstance(report, PackedReport) else pack(report)
     report = packed.report
-    at = {"run_id": run_id, "epoch": epoch}
     _lock_run(connection, run_id)
-    connection.execute(delete(t.snapshots).filter_by(**at))
-    snapshot = {
-        "train_error": report.train_error,
-        "test_error": report.test_error,
-        "facts": asdict(report.facts),
-        "notes": list(report.notes),
-        "margin_reason": report.margin_reason,
-    }
-    _insert(connection, t.snapshots, [at | snapshot])
-    measures = enumerate(report.measures.items())
-    _insert(
-        connection, t.measures, [at | asdict(m) | {"name": name, "position": i} for i, (name, m) in measures]
-    )
-    _insert(
-        connection, t.layers, [at | asdict(layer) | {"position": i} for i, layer in enumerate(report.layers)]
-    )
-    for split, part in packed.splits.items():
-        digest = hashlib.sha256(part.example_set).hexdigest()
-        if not connection.execute(
-            select(t.example_sets.c.digest).filter_by(run_id=run_id, digest=digest)
-        ).first():
-            _insert(
-                connection, t.example_sets, [{"run_id": run_id, "digest": digest, "arrays": part.example_set}]
-            )
-        _insert(connection, t.margins, [at | {"split": split, "example_set": digest, "arrays": part.margins}])
-        _insert(
-            connection,
-            t.summaries,
-            [at | {"split": split, "version": SUMMARY_VERSION, "content": part.summary}],
-        )
+    connection.execute(delete(t.snapshots).filter_by(run_id=run_id, epoch=epoch))
+    stored_sets = set(connection.scalars(select(t.example_sets.c.digest).filter_by(run_id=run_id)))
+    for table, rows in snapshot_rows(epoch, packed).items():
+        if new := [row | {"run_id": run_id} for row in rows if row.get("digest") not in stored_sets]:
+            connection.execute(insert(table), new)
     for name, entry in report.custom.items():
         described = upsert(connection, t.custom_measures).values(
             run_id=run_id, name=name, entry=asdict(entry)
@@ -204,11 +201,6 @@ def _pack_split(examples: Examples) -> _PackedSplit:
     }
     per_run = {name: arrays.pop(name) for name in _PER_RUN_ARRAYS}
     return _PackedSplit(safetensors.save(per_run), safetensors.save(arrays), summarize(examples).to_bytes())
-
-
-def _insert(connection: Connection, table: Table, rows: list[dict[str, Any]]) -> None:
-    if rows:
-        connection.execute(insert(table), rows)
 
 
 def _columns_for(record: type[Layer | Measure], row: Row[Any]) -> dict[str, Any]:

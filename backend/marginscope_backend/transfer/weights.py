@@ -1,13 +1,12 @@
 """A finished run's weights as a safetensors file that `marginscope.load_model` rebuilds."""
 
-import hashlib
-import json
 import threading
 
 import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
+from marginscope.checkpoint_header import FORMAT, checkpoint_digest, checkpoint_header
 from marginscope.data import prepare
 from marginscope.data.inputs import pixel_order
 from marginscope.errors import ConflictError
@@ -57,18 +56,12 @@ def weights_file(store: Store, run_id: str) -> tuple[str, bytes]:
 
 
 def _checked_tensors(checkpoint: bytes) -> dict[str, np.ndarray]:
-    """Checks a checkpoint's digest as the worker does, but without torch."""
     try:
         tensors = load(checkpoint)
-        length = int.from_bytes(checkpoint[:8], "little")
-        header = json.loads(json.loads(checkpoint[8 : 8 + length])["__metadata__"]["marginscope"])
-        if header["format"] != 1:
+        header = checkpoint_header(checkpoint)
+        if header["format"] != FORMAT:
             raise ConflictError("A newer marginscope wrote this run's checkpoint. Upgrade the server.")
-        digest = hashlib.sha256(json.dumps(header["progress"], sort_keys=True).encode())
-        for name, array in sorted(tensors.items()):
-            digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())
-            digest.update(array.reshape(-1).data)
-        if digest.hexdigest() != header["sha256"]:
+        if checkpoint_digest(tensors, header["progress"]) != header["sha256"]:
             raise ValueError("its content does not match its digest")
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise ConflictError(f"This run's checkpoint is damaged ({error}).") from error

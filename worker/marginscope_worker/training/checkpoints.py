@@ -4,18 +4,15 @@ Tensors are named `model.KEY` (the state dict), `init.KEY` (the same at epoch 0)
 Random state needs no storing, as each epoch's generators derive from the seed and the epoch.
 """
 
-import hashlib
-import json
 from dataclasses import asdict, dataclass
 
+import numpy as np
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
+from marginscope.checkpoint_header import FORMAT, checkpoint_digest, checkpoint_header, checkpoint_metadata
 from marginscope.errors import MarginscopeError
-
-FORMAT = 1
-_METADATA_KEY = "marginscope"
 
 Tensors = dict[str, torch.Tensor]
 
@@ -33,25 +30,21 @@ class Progress:
 
 def write_checkpoint(tensors: Tensors, progress: Progress) -> bytes:
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    header = {"format": FORMAT, "progress": asdict(progress), "sha256": _digest(tensors, progress)}
-    # One key, because safetensors writes several in a random order, and equal states should be equal bytes.
-    return safetensors.torch.save(tensors, {_METADATA_KEY: json.dumps(header)})
+    return safetensors.torch.save(tensors, checkpoint_metadata(_arrays(tensors), asdict(progress)))
 
 
 def read_checkpoint(blob: bytes, into: Tensors) -> Progress:
     """Copies each tensor that `into` names into its place."""
     try:
         tensors = safetensors.torch.load(blob)
-        # safetensors gives the metadata of files only. Its header is a length, then JSON.
-        length = int.from_bytes(blob[:8], "little")
-        header = json.loads(json.loads(blob[8 : 8 + length])["__metadata__"][_METADATA_KEY])
+        header = checkpoint_header(blob)
         if header["format"] != FORMAT:
             raise CorruptCheckpointError(
                 f"The checkpoint has format {header['format']}, and this version of marginscope reads "
                 f"format {FORMAT}. Upgrade the worker."
             )
         progress = Progress(**header["progress"])
-        intact = header["sha256"] == _digest(tensors, progress)
+        intact = header["sha256"] == checkpoint_digest(_arrays(tensors), header["progress"])
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise CorruptCheckpointError(f"The checkpoint cannot be read: {error}") from error
     if not intact:
@@ -65,10 +58,5 @@ def read_checkpoint(blob: bytes, into: Tensors) -> Progress:
     return progress
 
 
-def _digest(tensors: Tensors, progress: Progress) -> str:
-    digest = hashlib.sha256(json.dumps(asdict(progress), sort_keys=True).encode())
-    for name in sorted(tensors):
-        array = tensors[name].numpy()
-        digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())
-        digest.update(array.reshape(-1).data)
-    return digest.hexdigest()
+def _arrays(tensors: Tensors) -> dict[str, np.ndarray]:
+    return {name: tensor.numpy() for name, tensor in tensors.items()}
