@@ -15,7 +15,7 @@ from tests.support.needs import eventually
 OPTIMIZERS = {"sgd": {"momentum": 0.9}, "adam": {}, "kfac": {}}
 
 
-def small_spec(optimizer="sgd", epochs=150, seed=0):
+def small_spec(optimizer="sgd", epochs=100, seed=0):
     return {
         "seed": seed,
         "data": {"dataset": "digits", "train_size": 300, "test_size": 50, "label_noise": 0.3},

@@ -20,7 +20,9 @@ ACTIVE = ("queued", "running")
 def environment(extra=None):
     """None of the developer's own settings, and downloads that go to a closed loopback port."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("MARGINSCOPE_")}
-    return inherited | {"MARGINSCOPE_DATA_MIRROR": "http://127.0.0.1:9"} | (extra or {})
+    # Several servers share the cores, where a worker's threads would spin waiting for each other.
+    own = {"MARGINSCOPE_DATA_MIRROR": "http://127.0.0.1:9", "MARGINSCOPE_CORES": "1"}
+    return inherited | own | (extra or {})
 
 
 def run_command(*args, env=None, **options):
