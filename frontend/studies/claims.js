@@ -29,15 +29,11 @@ function checkItem({ rule, verdict, finding }, alone) {
 function evidenceTable({ checks, seeds }) {
   const evidence = checks.flatMap((check) => check.evidence ?? []);
   const distinct = new Map(evidence.map((one) => [JSON.stringify([one.quantity, one.condition]), one]));
-  const rows = [...distinct.values()].map(({ quantity, condition, values }) =>
-    el(
-      "tr",
-      null,
-      el("th", { scope: "row" }, condition),
-      el("td", null, quantity),
-      values.map((value) => el("td", { class: "number", title: String(value) }, formatNumber(value, 4))),
-    ),
-  );
+  const rows = [...distinct.values()].map(({ quantity, condition, values }) => [
+    condition,
+    quantity,
+    ...values.map((value) => el("span", { title: String(value) }, formatNumber(value, 4))),
+  ]);
   return table(["Condition", "Quantity", ...seeds.map((seed) => numeric(`Seed ${seed}`))], rows);
 }
 

@@ -33,6 +33,8 @@ _DATA: dict[str, Partial] = {
     CIFAR_100: {"data": {"dataset": "cifar100"}},
 }
 
+_BY_LABELS, _BY_DECAY = {"color": "data.label_noise"}, {"color": "training.weight_decay"}
+
 _EXCESS_RISK = measured("excess_risk", "excess risk")
 _LIPSCHITZ = measured("lipschitz", "Lipschitz constant")
 _NORMALIZED = median_margin("spectral_complexity", "median normalized margin")
@@ -51,8 +53,8 @@ def _each_within(quantity: Quantity, conditions: Sequence[str], **limits: float)
     return [Within(Term(quantity, condition), **limits) for condition in conditions]
 
 
-def _margins(name: str, title: str, normalizers: str, conditions: Sequence[str]) -> Figure:
-    return Figure(name, title, "margins", "margins", {"normalizer": normalizers}, conditions)
+def _margins(name: str, title: str, normalizers: str, conditions: Sequence[str], **params: str) -> Figure:
+    return Figure(name, title, "margins", "margins", {"normalizer": normalizers, **params}, conditions)
 
 
 def _history(name: str, title: str, conditions: Sequence[str], **params: str) -> Figure:
@@ -61,9 +63,20 @@ def _history(name: str, title: str, conditions: Sequence[str], **params: str) ->
 
 def _lipschitz(setup: BartlettSetup) -> Design:
     figures = [
-        _history("growth", "Excess risk and Lipschitz constant", LABELS, measures="excess_risk,lipschitz"),
         _history(
-            "per-margin", "Lipschitz constant over margin", LABELS, measures="lipschitz", per_margin="true"
+            "growth",
+            "Excess risk and Lipschitz constant",
+            LABELS,
+            measures="excess_risk,lipschitz",
+            **_BY_LABELS,
+        ),
+        _history(
+            "per-margin",
+            "Lipschitz constant over margin",
+            LABELS,
+            measures="lipschitz",
+            per_margin="true",
+            **_BY_LABELS,
         ),
     ]
     claims = [
@@ -95,7 +108,9 @@ def _lipschitz(setup: BartlettSetup) -> Design:
 
 
 def _normalizing(setup: BartlettSetup) -> Design:
-    figures = [_margins("margins", "Raw and normalized margins", "none,spectral_complexity", LABELS)]
+    figures = [
+        _margins("margins", "Raw and normalized margins", "none,spectral_complexity", LABELS, **_BY_LABELS)
+    ]
     claims = [
         Claim(
             "raw-alike",
@@ -174,8 +189,16 @@ def _convergence(setup: BartlettSetup) -> Design:
             by_epoch,
             [CIFAR],
         ),
-        _history("norms", "Norms across epochs", [*conditions], measures="weight_norm,spectral_complexity"),
-        _margins("weight-decay", "Margins under weight decay", "spectral_complexity", [*conditions]),
+        _history(
+            "norms",
+            "Norms across epochs",
+            [*conditions],
+            measures="weight_norm,spectral_complexity",
+            **_BY_DECAY,
+        ),
+        _margins(
+            "weight-decay", "Margins under weight decay", "spectral_complexity", [*conditions], **_BY_DECAY
+        ),
     ]
     weight_norm = measured("weight_norm", "weight norm")
     claims = [

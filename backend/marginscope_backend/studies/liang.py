@@ -129,7 +129,7 @@ def _margins(setup: LiangSetup) -> Design:
         "comparison_spectral": "spectral norm",
         "fisher_rao_empirical": "empirical Fisher-Rao norm",
     }
-    params = {"normalizer": ",".join(["none", *normalizers])}
+    params = {"normalizer": ",".join(["none", *normalizers]), "color": "data.label_noise"}
     figures = [
         Figure(optimizer, f"Margins from {OPTIMIZERS[optimizer]}", "margins", "margins", params, names)
         for optimizer, names in labels.items()

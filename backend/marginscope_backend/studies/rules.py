@@ -106,7 +106,7 @@ class Exceeds:
         larger, smaller = ranges[self.larger], ranges[self.smaller]
         verdict = _verdict(larger.low > self.factor * smaller.high, larger.high <= self.factor * smaller.low)
         ratio = larger.over(smaller)
-        return Outcome(verdict, f"Ratio {ratio}." if ratio else f"{larger}, against {smaller}.")
+        return Outcome(verdict, f"Ratio {ratio}." if ratio else f"Found {larger}, against {smaller}.")
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ class Within:
     def judge(self, ranges: Ranges) -> Outcome:
         found = ranges[self.term]
         least, most = math.nextafter(self.above, math.inf), math.nextafter(self.below, -math.inf)
-        return Outcome(_inside(found, least, most), f"{found}.")
+        return Outcome(_inside(found, least, most), f"Found {found}.")
 
 
 @dataclass(frozen=True)

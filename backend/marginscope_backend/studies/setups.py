@@ -58,8 +58,8 @@ BARTLETT: dict[Scale, BartlettSetup] = {
 
 LIANG: dict[Scale, LiangSetup] = {
     "quick": LiangSetup(
-        "500 training and 500 test images of CIFAR-10. ReLU MLPs without biases, batch 50, "
-        "200 epochs of SGD or 40 of K-FAC.",
+        "500 training and 500 test images of CIFAR-10. ReLU MLPs without biases, named depth×width. "
+        "Batch 50, 200 epochs of SGD or 40 of K-FAC.",
         {
             "data": {"dataset": "cifar10", "train_size": 500, "test_size": 500},
             "training": {"batch_size": 50},
@@ -72,7 +72,7 @@ LIANG: dict[Scale, LiangSetup] = {
         label_noises=(0, 0.5, 1),
     ),
     "paper": LiangSetup(
-        "All of CIFAR-10. ReLU MLPs without biases, batch 50, 200 epochs.",
+        "All of CIFAR-10. ReLU MLPs without biases, named depth×width. Batch 50, 200 epochs.",
         {"data": {"dataset": "cifar10"}, "training": {"batch_size": 50}, "measuring": {"snapshots": 20}},
         epochs={"sgd": 200, "kfac": 200},
         width=500,

@@ -98,7 +98,7 @@ def _print_list(studies: list[Json]) -> None:
 
     table = Table(Column("name", no_wrap=True), "source", "runs finished", "claims", box=None, pad_edge=False)
     for one in studies:
-        tally = Counter(one["verdicts"])
+        tally = Counter[str | None](one["verdicts"])
         claims = ", ".join(f"{word}: {tally[key]}" for key, (word, _) in _VERDICTS.items() if tally[key])
         table.add_row(one["name"], one["source"], f"{one['counts'].get('finished', 0)}/{one['size']}", claims)
     console = Console()

@@ -1,0 +1,53 @@
+"""Every study is sound at every scale, without training anything."""
+
+import pytest
+
+from marginscope.catalog import MEASURES, SERIES
+from marginscope.data.builtin import BUILT_IN
+from marginscope_backend.settings import Settings
+from marginscope_backend.store.run_checks import check_spec
+from marginscope_backend.studies import STUDIES
+from marginscope_backend.studies.rules import LEAST_SEEDS
+
+
+@pytest.mark.parametrize("scale", ["quick", "paper"])
+@pytest.mark.parametrize("name", STUDIES)
+def test_a_design_can_train_and_names_only_what_exists(name, scale):
+    design, settings = STUDIES[name].designs[scale], Settings()
+    assert len(design.seeds) >= LEAST_SEEDS and design.figures and design.claims
+    for condition, spec in design.runs:
+        assert spec.name == f"{condition}, seed={spec.seed}"
+        check_spec(settings, spec, BUILT_IN[spec.data.dataset].info)
+    for parts in (design.figures, design.claims):
+        assert len({part.name for part in parts}) == len(parts)
+    for figure in design.figures:
+        assert set(figure.conditions) <= set(design.conditions)
+        assert len(figure.conditions) * len(design.seeds) <= settings.max_compared_runs
+        asked = ",".join(figure.params.get(key, "none") for key in ("measures", "normalizer"))
+        assert set(asked.split(",")) <= {"none", *MEASURES, *SERIES}
+    for claim in design.claims:
+        assert claim.checks
+        assert {term.condition for check in claim.checks for term in check.terms} <= set(design.conditions)
+
+
+def test_quick_studies_share_their_runs():
+    specs = [spec for study in STUDIES.values() for _, spec in study.designs["quick"].runs]
+    assert (len(specs), len({spec.model_dump_json(exclude={"name"}) for spec in specs})) == (150, 87)
+
+
+def test_the_paper_scale_has_the_papers_sizes():
+    specs = {name: [spec for _, spec in study.designs["paper"].runs] for name, study in STUDIES.items()}
+    assert {(s.data.train_size, s.data.test_size) for one in specs.values() for s in one} == {(None, None)}
+
+    size = specs["liang-size"]
+    assert {s.model.width for s in size if s.model.depth == 2} == set(range(200, 1001, 100))
+    assert {s.model.width for s in size if s.model.depth != 2} == {500}
+    assert {(s.data.dataset, s.training.epochs, s.training.batch_size) for s in size} == {
+        ("cifar10", 200, 50)
+    }
+    assert {s.training.optimizer for s in size} == {"sgd", "kfac"}
+
+    for spec in specs["bartlett-datasets"]:
+        training = spec.training
+        assert (spec.model.kind, training.optimizer, training.learning_rate) == ("alexnet", "sgd", 0.01)
+        assert (training.momentum, training.weight_decay, training.target_loss) == (0, 0, None)

@@ -1,0 +1,115 @@
+"""Every study at a tiny size, really trained, once for the whole session."""
+
+import socket
+import threading
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from unittest.mock import patch
+
+import numpy as np
+
+from marginscope.data import Dataset, LabelledInputs
+from marginscope_backend.store import datasets, jobs
+from marginscope_backend.studies import STUDIES, bartlett, liang, progress
+from marginscope_backend.studies.setups import BartlettSetup, LiangSetup
+from tests.conftest import open_store
+from tests.support.needs import eventually
+
+SIZES = {"train_size": 16, "test_size": 40}
+BARTLETT = BartlettSetup(
+    "Tiny.",
+    {
+        "data": SIZES,
+        "model": {"width": 32, "depth": 1},
+        "training": {"learning_rate": 0.1, "batch_size": 16, "epochs": 30},
+        "measuring": {"snapshots": 3},
+    },
+    weight_decays=(0.001,),
+)
+LIANG = LiangSetup(
+    "Tiny.",
+    {
+        "data": {"dataset": "cifar10", **SIZES},
+        "training": {"batch_size": 16, "learning_rate": 0.3},
+        "measuring": {"snapshots": 2},
+    },
+    epochs={"sgd": 20, "kfac": 40},
+    width=32,
+    widths=(32, 48),
+    depths=(1, 2),
+    label_noises=(0, 1),
+)
+TINY = {
+    study.name: study for study in (*bartlett.declare({"quick": BARTLETT}), *liang.declare({"quick": LIANG}))
+}
+
+
+def images(classes=4, contrast=0.5, count=40, seed=0, side=8):
+    """Each class is a pattern under noise. More contrast makes them easier."""
+    random = np.random.default_rng(seed)
+    patterns = random.random((classes, 3, side, side))
+
+    def split():
+        y = np.arange(count) % classes
+        x = contrast * patterns[y] + (1 - contrast) * random.random((count, 3, side, side))
+        return LabelledInputs((255 * x).astype(np.uint8), y)
+
+    return Dataset(split(), split(), tuple(map(str, range(classes))))
+
+
+def add_samples(store, count=40):
+    for name, classes, contrast in (("mnist", 4, 0.65), ("cifar10", 4, 0.3), ("cifar100", 8, 0.2)):
+        datasets.register(store, name, images(classes, contrast, count), replace=True)
+
+
+def train_queued(store):
+    """What a worker does, in this process."""
+    from marginscope_worker.jobs.devices import Seat
+    from marginscope_worker.jobs.execution import execute
+    from marginscope_worker.jobs.trainer import Signals
+
+    while True:
+        with store.write() as connection:
+            claim = jobs.claim(connection, "test", ["any"])
+        if claim is None:
+            return
+        assert execute(store, Seat("cpu", "CPU", 1), claim, Signals())
+
+
+def trained_store(tmp_path_factory):
+    """Tests must not change it. It is no fixture, so that two folders of tests can share one."""
+    return _trained_in(tmp_path_factory.getbasetemp() / "studies")
+
+
+@cache
+def _trained_in(home):
+    store = open_store(home)
+    add_samples(store)
+    for study in TINY.values():
+        progress.start(store, study, "quick")
+    train_queued(store)
+    return store
+
+
+@contextmanager
+def serving(store):
+    """The address of a server without workers, whose quick studies are the tiny ones."""
+    import uvicorn
+
+    from marginscope_backend.api.app import create_app
+
+    studies = {
+        name: replace(study, designs={**study.designs, **TINY[name].designs})
+        for name, study in STUDIES.items()
+    }
+    server = uvicorn.Server(uvicorn.Config(create_app(store), log_level="warning"))
+    with patch.dict(STUDIES, studies), socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            eventually(lambda: server.started, "the server")
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()
