@@ -1,6 +1,7 @@
 /** Colours that stay apart under the common colour-vision deficiencies, the same in both themes. */
 
 // Petroff's ten-colour cycle ("Accessible Color Sequences for Data Visualization", 2021).
+// Its last colour is deepened, since it fades on white.
 export const PALETTE = [
   "#3f90da",
   "#ffa90e",
@@ -11,11 +12,11 @@ export const PALETTE = [
   "#e76300",
   "#b9ac70",
   "#717581",
-  "#92dadd",
+  "#18c0e4",
 ];
 
-// Viridis without its ends, which vanish on a dark and on a light page.
-const RAMP = ["#414487", "#355f8d", "#2a788e", "#21918c", "#22a884", "#44bf70", "#7ad151", "#bddf26"];
+// The hues of viridis, rising in lightness, but only as dark and as light as shows on both a dark and a light page.
+const RAMP = ["#6a4fbf", "#4a6cbd", "#2a84a8", "#21979a", "#22a884", "#4cb562", "#86bd3a", "#bfbd14"];
 
 /**
  * The colour of the n-th value of a field that has no order.

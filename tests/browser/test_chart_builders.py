@@ -99,6 +99,13 @@ def test_labels_are_short_and_tell_all_runs_apart(call):
     two_rates = runs_with({"head.lr": 1, "body.lr": 2}, {"head.lr": 3, "body.lr": 4})
     assert call("series/labels", "labelRuns", two_rates)[0] == "body lr = 2, head lr = 1"
 
+    def mlp(width):
+        return {"data.dataset": "digits", "model.kind": "mlp", "model.width": width, "training.epochs": 9}
+
+    alexnet = {"data.dataset": "cifar10", "model.kind": "alexnet", "training.epochs": 5}
+    labels = call("series/labels", "labelRuns", runs_with(mlp(8), mlp(16), alexnet))
+    assert labels == ["digits, width = 8", "digits, width = 16", "cifar10"]
+
 
 def test_only_other_seeds_of_the_same_experiment_are_averaged(call):
     def groups(runs):
@@ -114,6 +121,31 @@ def test_only_other_seeds_of_the_same_experiment_are_averaged(call):
     assert groups(runs_with({}, {}, {"seed": 1})) == [[1], [2], [3]]
     first, second = runs_with({"seed": 0}, {"seed": 1})
     assert groups([first | {"data_hash": "a"}, second | {"data_hash": "b"}]) == [[1], [2]]
+    assert groups(runs_with({"seed": 0}, {"seed": 1, "measuring.max_examples": 100})) == [[1], [2]]
+
+    named = [run | {"name": f"width=8, seed={run['fields']['seed']}"} for run in (first, second)]
+    scene = call("series/scene", "makeScene", named, None, {"group": True, "byName": True})
+    assert [entry["label"] for entry in scene["legend"]] == ["width=8 (2 seeds)"]
+
+
+def test_a_density_axis_names_its_unit(call):
+    def height(scale):
+        axis = call("views/distributions", "heightAxis", "density", {"key": "m", "scale": scale, "unit": -40})
+        return axis["title"], axis["unit"]
+
+    assert height("linear") == ("Density", 40)
+    assert height("signed_log") == ("Density along the axis", 0)
+
+
+def test_both_splits_of_the_classes_share_a_unit(call):
+    def answer(unit, ends):
+        axis = {"scale": "linear", "log10_unit": unit, "range": ends}
+        return {"normalizer": "none", "axis": axis, "subsets": [{"curve": {"x": ends, "quartiles": ends}}]}
+
+    train, test = answer(-6, [0, 5]), answer(-7, [-40, 30])
+    moved = call("views/margin-ridges", "onSharedAxis", test, [train, test])
+    assert (moved["axis"]["log10_unit"], moved["axis"]["range"]) == (-6, pytest.approx([-4, 5]))
+    assert moved["subsets"][0]["curve"] == dict.fromkeys(["x", "quartiles"], pytest.approx([-4, 3]))
 
 
 def test_csv_keeps_text_text_and_numbers_numbers(call):

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from tests.browser.charts import card, drag, figure, ids, lines, show, table
 from tests.browser.specs import small_spec
+from tests.support.needs import eventually
 
 
 def test_norms_across_epochs_and_against_a_field(page, server, finished_runs, check_accessibility):
@@ -36,6 +37,7 @@ def test_norms_across_epochs_and_against_a_field(page, server, finished_runs, ch
     assert lines(divided)[0]["y"][-1] == pytest.approx(expected)
     last = [row for row in table(page, "norms") if row["run_id"] == run["id"] and row["epoch"] == "12"]
     assert (last[0]["quantity"], float(last[0]["value"])) == ("lipschitz/gamma", pytest.approx(expected))
+    assert last[0]["quantile"] == "0.1"
 
 
 def test_the_first_zero_error_epoch_is_marked_and_a_missing_measure_explained(page, server):
@@ -110,6 +112,68 @@ def test_layers_along_the_network_and_across_epochs(page, server, finished_runs,
     assert [line["y"] for line in lines(figure(page, "layers"))] == [
         own["values"][0] for own in panels[0]["runs"]
     ]
+
+
+def test_a_mean_over_seeds_of_different_lengths_says_so(page, server):
+    # Each seed reaches the target at an epoch of its own.
+    spec = small_spec(training={"epochs": 60, "target_loss": 0.05}, data={"train_size": 40})
+    runs = [server.wait(server.submit(spec | {"seed": seed})) for seed in (0, 1, 2)]
+    assert len({run["epoch"] for run in runs}) > 1
+    show(page, "layers", runs, "group=true&quantities=spectral_norm")
+    last = [own["values"][-1] for own in server.get("/compare/layers", run=ids(runs))["panels"][0]["runs"]]
+    (mean,) = lines(figure(page, "layers"))
+    assert mean["y"] == pytest.approx(np.mean(last, axis=0))
+    expect(card(page, "layers")).to_contain_text("seeds at different epochs")
+    expect(card(page, "layers-across-epochs")).to_contain_text("the mean is over the other seeds")
+
+
+def test_a_table_with_many_classes_and_a_deep_network(page, server, check_accessibility):
+    rows = [f"{row / 4},{row % 7},kind {row % 30}" for row in range(300)]
+    query = {"name": "kinds", "filename": "kinds.csv"}
+    server.http.post("/datasets", params=query, content="\n".join(["<b>size</b>,age,label", *rows]))
+    eventually(lambda: server.http.get("/datasets/kinds").is_success, "the table to be read")
+    spec = small_spec(model={"width": 16, "depth": 13}, training={"epochs": 3})
+    run = server.wait(server.submit(spec | {"data": {"dataset": "kinds"}}))
+
+    show(page, "examples", [run])
+    shown = card(page, "examples").get_by_role("row")
+    expect(shown.first.locator("th")).to_have_text(
+        ["Example", "Margin", "Label", "Predicted", "<b>size</b>", "age"]
+    )
+    _, label, _, size, age = shown.nth(1).get_by_role("cell").all_inner_texts()
+    assert f"{float(size)},{age},{label}" in rows
+    check_accessibility()
+
+    show(page, "margins", [run], "show=classes&normalizer=none")
+    drawn = figure(page, "margins-by-class")
+    answer = server.get(f"/runs/{run['id']}/subsets", by="class", normalizer="none")
+    quartiles = {subset["name"]: subset["curve"]["quartiles"] for subset in answer["subsets"]}
+    assert len(quartiles) == 30
+    assert (
+        dict(zip(drawn["layout"]["yaxis"]["ticktext"], (t["x"] for t in drawn["traces"]), strict=True))
+        == quartiles
+    )
+
+    show(page, "layers", [run], "quantities=spectral_norm&from_layer=13")
+    (own,) = server.get("/compare/layers", run=run["id"])["panels"][0]["runs"]
+    assert [line["y"] for line in figure(page, "layers-across-epochs")["traces"]] == [
+        [row[layer] for row in own["values"]] for layer in (12, 13)
+    ]
+
+
+def test_a_chart_catches_up_after_the_server_was_away(page, server, finished_runs, expected_errors):
+    expected_errors.append("ERR_CONNECTION_REFUSED")
+    run = finished_runs[0]
+    show(page, "norms", [run], "measures=lipschitz&y=linear")
+    figure(page, "norms")
+    page.route("**/api/**", lambda route: route.abort("connectionrefused"))
+    page.get_by_label("Divide by the margin").check()
+    expect(card(page, "norms")).to_contain_text("The server does not answer")
+    expect(card(page, "norms").get_by_role("button", name="CSV")).to_be_disabled()
+
+    page.unroute_all()
+    figure(page, "norms", lambda drawn: "γ" in drawn["layout"]["yaxis"]["title"]["text"])
+    expect(page.get_by_text("The server does not answer")).to_have_count(0)
 
 
 def test_a_brush_lists_clean_and_corrupted_examples(page, server, finished_runs, check_accessibility):

@@ -66,7 +66,7 @@ def test_search_filters_sorting_and_columns_live_in_the_url(page, finished_runs,
     expect(page.get_by_role("alert")).to_have_count(0)
 
 
-def test_pages_and_deleting_a_selection(page, server):
+def test_pages_and_tagging_and_deleting_a_selection(page, server, check_accessibility):
     body = {"name": "many", "base": small_spec(training=ENDLESS), "seeds": list(range(52))}
     sweep = server.http.post("/sweeps", json=body).json()
     server.http.post(f"/sweeps/{sweep['id']}/cancel")
@@ -76,6 +76,16 @@ def test_pages_and_deleting_a_selection(page, server):
     expect(names(page)).to_have_text(["seed=1", "seed=0"])
 
     page.get_by_role("checkbox", name="Select all on this page").check()
+    page.get_by_role("button", name="Change selected").click()
+    page.get_by_role("button", name="Add tags…").click()
+    page.get_by_label("Tags to add").fill("first, two words")
+    check_accessibility()
+    confirm(page, "Add")
+    tagged = server.get("/runs", sweep=sweep["id"], tag="two words")["items"]
+    assert [(run["name"], sorted(run["tags"])) for run in tagged] == [
+        (f"seed={seed}", ["first", "two words"]) for seed in (1, 0)
+    ]
+
     for answer, left in (("Close", 52), ("Delete", 50)):
         page.get_by_role("button", name="Change selected").click()
         page.get_by_role("button", name="Delete…").click()

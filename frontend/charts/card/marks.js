@@ -1,5 +1,7 @@
 /** The small pictures in a legend, on the screen and in exports. */
 
+import { symbolFor } from "../figure/look.js";
+
 /** @import {LegendEntry} from "../types.js" */
 
 export const MARK_WIDTH = 22;
@@ -25,13 +27,21 @@ export function markShapes({ mark, color, dash }) {
   const middle = MARK_WIDTH / 2;
   const dashes = dash?.replaceAll("px", "");
   const line = svg("path", { d: `M0 0H${MARK_WIDTH}`, stroke: color, "stroke-width": 2, "stroke-dasharray": dashes });
+  const outline = (/** @type {string} */ path) => svg("path", { d: `M${middle} 0${path}z`, fill: color });
+  const points = {
+    circle: svg("circle", { cx: middle, r: 4, fill: color }),
+    square: outline("m-4 -4h8v8h-8"),
+    diamond: outline("m0 -5.5l5.5 5.5-5.5 5.5-5.5-5.5"),
+    "triangle-up": outline("m0 -4.5l5 8.5h-10"),
+    "triangle-down": outline("m0 4.5l5 -8.5h-10"),
+  };
   return {
     line: [line],
     band: [svg("rect", { y: -5, width: MARK_WIDTH, height: 10, fill: color, "fill-opacity": 0.2 }), line],
     box: [svg("rect", { x: middle - 6, y: -6, width: 12, height: 12, rx: 2, fill: color })],
-    dot: [svg("circle", { cx: middle, r: 4, fill: color })],
+    dot: [points[symbolFor(dash)]],
     ring: [svg("circle", { cx: middle, r: 4, fill: "none", stroke: color, "stroke-width": 1.5 })],
-    diamond: [svg("path", { d: `M${middle} -5.5l5.5 5.5-5.5 5.5-5.5-5.5z`, fill: color })],
+    diamond: [points.diamond],
   }[mark];
 }
 

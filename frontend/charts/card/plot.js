@@ -39,7 +39,7 @@ export function createPlot(change, onerror) {
       return;
     }
     if (styled?.theme !== shown.theme) styled = { theme: shown.theme, look: screenLook() };
-    const { data, layout } = toFigure(shown.chart, { ...shown, look: styled.look, width });
+    const { data, layout } = toFigure(shown.chart, { ...shown, look: styled.look, width, onScreen: true });
     Plotly.react(graph, data, layout, { ...PLOT_CONFIG, doubleClick: false }).catch(onerror);
     if (listening) return;
     listening = true;

@@ -18,6 +18,7 @@ import { zoomedRange } from "./zoom.js";
  * @property {number} [columns]
  * @property {number} [leastPanelWidth]
  * @property {number} [gutter] The room left of each panel, where it has been measured.
+ * @property {boolean} [onScreen]
  * @property {string[]} [zoom]
  * @property {string[]} [hidden] Keys of legend entries.
  */

@@ -32,11 +32,25 @@ function estimateGutter({ y }, cellWidth) {
 }
 
 /**
+ * On a screen, a lone panel fits a laptop's window with its legend, and a row of narrow ones has room for ticks.
+ * @param {number} width
+ * @param {number} rows
+ * @param {number} columns
+ * @param {boolean} [onScreen]
+ */
+function naturalHeight(width, rows, columns, onScreen) {
+  const height = Math.min(0.8 * width, rows > 1 ? 200 : columns > 1 ? 340 : 400);
+  if (!onScreen || rows > 1) return height;
+  return Math.max(220, columns > 1 ? height : Math.min(height, 0.42 * width));
+}
+
+/**
  * @param {Chart} chart
- * @param {{width: number, height?: number, columns?: number, leastPanelWidth?: number, gutter?: number}} size
+ * @param {Omit<import("./figure.js").FigureOptions, "look">} size
  * @returns {{boxes: Box[], titles: string[][], cellWidth: number, height: number}}
  */
-export function arrange({ panels, panelHeight }, { width, height, columns: wanted, leastPanelWidth = 300, gutter }) {
+export function arrange({ panels, panelHeight }, size) {
+  const { width, height, columns: wanted, leastPanelWidth = 300, gutter, onScreen } = size;
   // Three narrow panels in a row read better than two and an orphan.
   const least = panels.length === 3 ? Math.min(leastPanelWidth, 235) : leastPanelWidth;
   const most = Math.max(1, Math.min(MOST_COLUMNS, Math.floor(width / least)));
@@ -49,7 +63,7 @@ export function arrange({ panels, panelHeight }, { width, height, columns: wante
   const titles = panels.map(({ title }) => wrap(title ?? "", plotWidth + RIGHT).slice(0, 3));
   const lines = Math.max(...panels.map(({ subtitle }, index) => titles[index].length + (subtitle ? 1 : 0)));
   const top = lines * LINE_HEIGHT + 10;
-  const natural = panelHeight ?? Math.round(Math.min(0.8 * plotWidth, rows > 1 ? 200 : columns > 1 ? 340 : 400));
+  const natural = panelHeight ?? Math.round(naturalHeight(plotWidth, rows, columns, onScreen));
   const total = height ?? rows * (top + natural + BOTTOM + ROW_GAP) - ROW_GAP;
   const cellHeight = (total + ROW_GAP) / rows;
   const boxes = panels.map((_, index) => ({

@@ -1,7 +1,7 @@
 /** The controls that every view of many runs has: colours, labels and groups. */
 
 import { PALETTE } from "../../app/colors.js";
-import { SEED_FIELDS, differingFields, fieldName, untoldFields } from "../series/labels.js";
+import { differingFields, fieldName, untoldFields, variesInGroups } from "../series/labels.js";
 import { makeScene, seedGroups } from "../series/scene.js";
 import { flag, oneOf } from "./params.js";
 
@@ -17,7 +17,7 @@ export const LOOK_PARAMS = ["color", "label", "group"];
 export function sceneFrom(params, runs, catalog) {
   const group = flag(params, "group", "Group seeds");
   const groupable = seedGroups(runs).length < runs.length;
-  const usable = (/** @type {string} */ field) => field !== "name" && !(group.value && SEED_FIELDS.includes(field));
+  const usable = (/** @type {string} */ field) => field !== "name" && !(group.value && variesInGroups(field));
   const differing = differingFields(runs).filter(usable);
   const shared = [...new Set(runs.flatMap((run) => Object.keys(run.fields)))]
     .filter((field) => usable(field) && !differing.includes(field))

@@ -65,7 +65,9 @@ export function createSlider({ onmove, onapproach, isReady }) {
           );
     const shown = epoch ?? stops.at(-1);
     const text = shown === undefined ? "Epoch" : `Epoch ${formatEpoch(shown)}`;
-    Object.assign(range, { max: Math.max(stops.length - 1, 0), value: at, ariaValueText: text });
+    // Until there are stops to choose from, the thumb rests at the end, where Latest is.
+    const place = stops.length < 2 ? { max: 1, value: 1 } : { max: stops.length - 1, value: at };
+    Object.assign(range, { ...place, ariaValueText: text });
     range.disabled = play.disabled = stops.length < 2;
     readout.textContent = text;
     latest.ariaPressed = String(epoch === null);

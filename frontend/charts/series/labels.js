@@ -12,12 +12,20 @@ const SELF_EVIDENT = ["data.dataset", "model.kind", "training.optimizer", "model
 const MOST_FIELDS = 4;
 
 /**
- * Whether a field says where a run went or what was measured, and so not what was trained.
+ * Whether a field says where a run went or what was measured, and so changes none of its numbers.
  * @param {string} field
  */
 export function isIncidental(field) {
+  // The number of measured examples is the n of every normalizer and bound.
+  if (field === "measuring.max_examples") return false;
   return field === "name" || field === "device" || field.startsWith("measuring.");
 }
+
+/**
+ * Whether runs that are averaged may differ in a field. A group has then no value of it.
+ * @param {string} field
+ */
+export const variesInGroups = (field) => SEED_FIELDS.includes(field) || isIncidental(field);
 
 /**
  * @param {Run} run
@@ -93,8 +101,8 @@ function tellingFields(runs, fields) {
   for (const field of fields) {
     if (countKinds(runs, [...telling, field]) > countKinds(runs, telling)) telling.push(field);
   }
-  // A later field may have made an earlier one needless.
-  for (const field of own.length > 3 ? [...telling] : []) {
+  // A later field may have made an earlier one needless. No width stands in for the data set or the kind of model.
+  for (const field of own.length > 3 ? telling.filter((one) => !SELF_EVIDENT.includes(one)) : []) {
     const rest = telling.filter((other) => other !== field);
     if (countKinds(runs, rest) === countKinds(runs, telling)) telling.splice(telling.indexOf(field), 1);
   }
@@ -137,4 +145,14 @@ export function labelRuns(runs, { byName = false, ignore = [] } = {}) {
     });
   }
   return labels;
+}
+
+/**
+ * What the names of a group's runs have in common, so that no label names one seed for all.
+ * @param {Run[]} runs
+ */
+export function groupName(runs) {
+  const [first, ...others] = runs.map(({ name }) => name.split(", "));
+  const common = first.filter((part) => others.every((parts) => parts.includes(part)));
+  return common.join(", ") || `${runs[0].name} and others`;
 }

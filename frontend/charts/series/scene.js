@@ -2,14 +2,20 @@
 
 import { apiUrl } from "../../app/api.js";
 import { PALETTE, categoryColor, runColor, scaleColor } from "../../app/colors.js";
-import { NEUTRAL } from "../figure/look.js";
-import { SEED_FIELDS, describeField, differingFields, fieldOf, isIncidental, labelRuns, signature } from "./labels.js";
+import { DASHES, NEUTRAL } from "../figure/look.js";
+import {
+  SEED_FIELDS,
+  describeField,
+  differingFields,
+  fieldOf,
+  groupName,
+  labelRuns,
+  signature,
+  variesInGroups,
+} from "./labels.js";
 
 /** @import {LegendEntry, Request, Run, Scene, Schemas, Series} from "../types.js" */
 /** @import {Query} from "../../app/api.js" */
-
-// Runs keep their colours, so two of a selection can share one.
-const DASHES = [undefined, "7px,3px", "9px,3px,2px,3px", "14px,4px", "4px,3px"];
 
 /** @param {Run} run */
 const isSeeded = (run) => SEED_FIELDS.some((field) => fieldOf(run, field) !== null);
@@ -20,7 +26,7 @@ const isSeeded = (run) => SEED_FIELDS.some((field) => fieldOf(run, field) !== nu
  * @returns {Run[][]}
  */
 export function seedGroups(runs) {
-  const settings = differingFields(runs).filter((field) => !SEED_FIELDS.includes(field) && !isIncidental(field));
+  const settings = differingFields(runs).filter((field) => !variesInGroups(field));
   /** @type {Run[][]} */
   const groups = [];
   for (const run of runs) {
@@ -89,7 +95,7 @@ export function makeScene(runs, catalog, { colorBy, group = false, byName = fals
   const fields = differingFields(runs);
   const groups = group ? seedGroups(runs) : runs.map((run) => [run]);
   const grouped = groups.length < runs.length;
-  const firsts = groups.map(([first]) => first);
+  const firsts = groups.map((members) => ({ ...members[0], name: groupName(members) }));
   const labels = labelRuns(firsts, { byName, ignore: grouped ? SEED_FIELDS : [] });
   const byField = colorBy ? colorByField(runs, colorBy) : null;
   // Every fifth or tenth run starts a group in a sweep, and those runs share colours.

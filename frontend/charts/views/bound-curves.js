@@ -2,6 +2,7 @@
 
 import { axisFor } from "../figure/axes.js";
 import { TEST_DASH } from "../figure/look.js";
+import { mixedEpochsNotes } from "../series/group-notes.js";
 import { bandSentence, keyEntry } from "../series/traces.js";
 import { definitions, entries, titleOf } from "./catalog.js";
 import { epochCaption } from "./epochs.js";
@@ -114,11 +115,13 @@ export function boundsAcrossGamma(scene, { panels, epochs }, chosen, options) {
           )
         : [];
     });
+  const drawn = boundPanels(scene, panels, xAxisFor(panels, { key: "gamma", title: "Margin γ" }, true), options, marks);
+  const means = scene.grouped ? " A line joins the means over seeds of γ and of the bound, at each quantile." : "";
   return {
-    ...boundPanels(scene, panels, xAxisFor(panels, { key: "gamma", title: "Margin γ" }, true), options, marks),
+    panels: drawn.panels,
+    notes: [...drawn.notes, ...mixedEpochsNotes(scene, chosen.runs)],
     caption: `δ = ${delta}, ${epochCaption(Object.values(epochs))}`,
-    howToRead:
-      "A larger γ shrinks the complexity term and raises the ramp risk. A vacuous bound just falls to the largest γ, so its minimum says nothing.",
+    howToRead: `A larger γ shrinks the complexity term and raises the ramp risk. A vacuous bound just falls to the largest γ, so its minimum says nothing.${means}`,
     formulas: boundFormulas(scene, names),
     legend: [...scene.legend, ...KEY, keyEntry(meaning, "ring")],
     table: () => {

@@ -45,6 +45,7 @@ export function marginAxis({ axis, normalizer }, range = axis.range) {
 
 /**
  * Its heights are per unit of the x axis as drawn, so a zoom holds only while that stays the same.
+ * A linear axis's unit is undone by the inverse unit here, which makes them densities per unit of margin.
  * @param {Kind} kind
  * @param {Axis} x
  * @returns {Axis}
@@ -52,7 +53,9 @@ export function marginAxis({ axis, normalizer }, range = axis.range) {
 export function heightAxis(kind, x) {
   const linear = { scale: /** @type {const} */ ("linear"), unit: 0 };
   if (kind === "cdf") return { ...linear, key: "cdf", title: "Share of examples", percent: true, range: [0, 1.02] };
-  return { ...linear, key: `density:${x.key}:${x.scale}:${x.unit}`, title: "Density", fromZero: true };
+  const axis = { ...linear, key: `density:${x.key}:${x.scale}:${x.unit}`, fromZero: true };
+  if (x.scale === "signed_log") return { ...axis, title: "Density along the axis" };
+  return { ...axis, title: "Density", unit: 0 - x.unit };
 }
 
 /**

@@ -2,8 +2,9 @@
 
 import { formatValue } from "../../app/format.js";
 import { axisFor, cellOf, positions, toNumbers } from "../figure/axes.js";
-import { NEUTRAL } from "../figure/look.js";
+import { NEUTRAL, symbolFor } from "../figure/look.js";
 import { formatEpoch } from "../page/slider.js";
+import { fewerSeedsNotes, mixedEpochsNotes } from "../series/group-notes.js";
 import { SEED_FIELDS, fieldName, fieldOf, isIncidental, signature } from "../series/labels.js";
 import { GROUP_PARTS, groupCells, ownerColumns, runCells } from "../series/rows.js";
 import { labelOf, orderedValues } from "../series/scene.js";
@@ -53,7 +54,8 @@ function fieldAxis({ runs }, field) {
 function points(scene, { runs, groups }, place, y) {
   return scene.series.flatMap((series) => {
     const [first] = series.runs;
-    const symbol = series.runs.every(({ status }) => status === "finished") ? "circle" : "circle-open";
+    const finished = series.runs.every(({ status }) => status === "finished");
+    const symbol = symbolFor(series.dash) + (finished ? "" : "-open");
     const style = { first, x: [place(first)], mode: "markers", marker: { color: series.color, size: 8, symbol } };
     if (series.runs.length === 1) {
       const own = /** @type {Schemas["FinalValue"]} */ (runs.find(({ run }) => run === first.id));
@@ -102,13 +104,14 @@ function links(scene, drawn, field) {
 /**
  * @param {Scene} scene
  * @param {Finals[]} all
+ * @param {Record<string, number>} settings constant columns
  */
-function table(scene, all) {
+function table(scene, all, settings) {
   const rows = all.flatMap(({ name: base, per_margin: perMargin, runs, groups }) => {
-    const name = perMargin ? `${base}/gamma` : base;
+    const about = [perMargin ? `${base}/gamma` : base, ...Object.values(settings)];
     const ofRuns = runs.map(({ run, epoch, value, log10, basis, reason }) => [
       ...runCells(scene, run),
-      name,
+      ...about,
       epoch,
       cellOf(value, log10),
       log10,
@@ -122,7 +125,7 @@ function table(scene, all) {
           const { value, log10 } = range[part];
           return [
             ...groupCells(scene, scene.series[range.group], part, range.count),
-            name,
+            ...about,
             null,
             cellOf(value, log10),
             log10,
@@ -133,16 +136,28 @@ function table(scene, all) {
       );
     return [...ofRuns, ...ofGroups];
   });
-  return { columns: [...ownerColumns(scene), "quantity", "epoch", "value", "log10", "basis", "reason"], rows };
+  return {
+    columns: [
+      ...ownerColumns(scene),
+      "quantity",
+      ...Object.keys(settings),
+      "epoch",
+      "value",
+      "log10",
+      "basis",
+      "reason",
+    ],
+    rows,
+  };
 }
 
 /**
  * @param {Scene} scene
  * @param {Schemas["FinalValues"]} answer
- * @param {{field: string, scale: string}} options
+ * @param {{field: string, scale: string, settings: Record<string, number>}} options
  * @returns {Omit<Chart, "formulas">}
  */
-export function finalChart(scene, answer, { field, scale }) {
+export function finalChart(scene, answer, { field, scale, settings }) {
   const { x, place } = fieldAxis(scene, field);
   const lacking = `The run has no ${field || "fields"}.`;
   /** @type {Chart["notes"]} */
@@ -160,6 +175,7 @@ export function finalChart(scene, answer, { field, scale }) {
         notes.push({ ...about, reason: "Values of zero or less have no place on a log axis.", missing: true });
       }
     }
+    notes.push(...fewerSeedsNotes(scene, finals.groups, y.title), ...mixedEpochsNotes(scene, finals.runs));
     const traces = [...links(scene, drawn, field), ...drawn.map((point) => ({ ...point, first: undefined }))];
     return { subtitle: caveat, x, y, traces, whyEmpty: finals.runs.find(({ reason }) => reason)?.reason ?? lacking };
   });
@@ -172,6 +188,6 @@ export function finalChart(scene, answer, { field, scale }) {
     panels,
     legend: [...scene.legend.map((entry) => ({ ...entry, mark: /** @type {const} */ ("dot") })), ...unfinished],
     notes,
-    table: () => table(scene, answer.panels),
+    table: () => table(scene, answer.panels, settings),
   };
 }

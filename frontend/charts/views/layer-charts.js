@@ -2,6 +2,7 @@
 
 import { categoryColor, scaleColor, translucent } from "../../app/colors.js";
 import { axisFor, positions, toNumbers } from "../figure/axes.js";
+import { mixedEpochsNotes } from "../series/group-notes.js";
 import { GROUP_PARTS, groupCells, ownerColumns, runCells } from "../series/rows.js";
 import { labelOf } from "../series/scene.js";
 import { bandSentence, lineTrace } from "../series/traces.js";
@@ -136,16 +137,14 @@ export function profileChart(scene, quantities, { epoch, logarithmic }) {
     });
     return { panel: { x, y, traces, whyEmpty: whyEmpty(lines) }, notes: lineNotes(scene, lines, y.title, { x, y }) };
   });
+  const shown = quantities[0].runs.map(({ run, epochs }) => ({ run, epoch: epochs[indexAt(epochs, epoch)] }));
   return {
-    caption: epochCaption(quantities[0].runs.map(({ epochs }) => epochs[indexAt(epochs, epoch)])).replace(
-      /^./,
-      (first) => first.toUpperCase(),
-    ),
+    caption: epochCaption(shown.map((own) => own.epoch)).replace(/^./, (first) => first.toUpperCase()),
     howToRead: `Layers run from the input to the output. Spectral norms multiply in R, so a rise in any one layer raises all of it.${bandSentence(scene)}`,
     formulas: definitions(scene, ...quantities.map(({ name }) => name)),
     panels: drawn.map(({ panel }) => panel),
     legend: scene.legend,
-    notes: drawn.flatMap(({ notes }) => notes),
+    notes: [...drawn.flatMap(({ notes }) => notes), ...mixedEpochsNotes(scene, shown)],
     table: () => table(scene, quantities, cut),
   };
 }

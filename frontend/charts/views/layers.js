@@ -52,6 +52,10 @@ function plan(params, scene) {
     logEpochs: epochScale.value === "log",
   };
   const requests = [compare(scene, "layers", { name: names.value })];
+  // A mean across epochs drops a run where it ends, while at one epoch that run stays at its last snapshot.
+  const atEpoch = scene.grouped
+    ? [compare(scene, "layers", { name: names.value, epoch: options.epoch ?? "last" })]
+    : requests;
 
   /** @param {Schemas["LayerNorms"][]} answers */
   function eachLayer([{ panels }]) {
@@ -72,7 +76,7 @@ function plan(params, scene) {
         id: "layers",
         title: "Along the network",
         atEpoch: true,
-        requests,
+        requests: atEpoch,
         build: ([{ panels }]) => profileChart(scene, panels, options),
       },
       { id: "layers-across-epochs", title: "Each layer across epochs", requests, build: eachLayer },

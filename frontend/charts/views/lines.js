@@ -1,6 +1,7 @@
 /** Numbers of many runs along an x axis, as the Norms, Bounds and Layers views draw them. */
 
 import { axisFor, cellOf, positions, toNumbers } from "../figure/axes.js";
+import { fewerSeedsNotes } from "../series/group-notes.js";
 import { GROUP_PARTS, groupCells, ownerColumns, runCells } from "../series/rows.js";
 import { labelOf } from "../series/scene.js";
 import { bandTrace, identity, lineStyle, lineTrace } from "../series/traces.js";
@@ -87,8 +88,8 @@ export function ringOn(scene, line, index, axes, meaning) {
  * @param {{x: Axis, y: Axis}} axes
  * @returns {Note[]}
  */
-export function lineNotes(scene, { runs }, what, axes) {
-  return runs.flatMap(({ run, x, values, log10, reason }) => {
+export function lineNotes(scene, { runs, groups }, what, axes) {
+  const ofRuns = runs.flatMap(({ run, x, values, log10, reason }) => {
     const who = scene.runs.length > 1 ? labelOf(scene, run) : undefined;
     const ofAll = runs.every((other) => other.reason === reason);
     const missing = values.every((value, at) => value === null && log10[at] === null);
@@ -99,6 +100,7 @@ export function lineNotes(scene, { runs }, what, axes) {
       ...(axes.x.scale !== "linear" && x.includes(0) ? [{ reason: "Epoch 0 has no place on a log axis." }] : []),
     ];
   });
+  return [...ofRuns, ...fewerSeedsNotes(scene, groups, what)];
 }
 
 /** @param {Lines} lines */

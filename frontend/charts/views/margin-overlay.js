@@ -3,6 +3,7 @@
 import { translucent } from "../../app/colors.js";
 import { TEST_DASH } from "../figure/look.js";
 import { formatEpoch } from "../page/slider.js";
+import { fewerSeedsNotes, mixedEpochsNotes } from "../series/group-notes.js";
 import { GROUP_PARTS, groupCells, ownerColumns, runCells } from "../series/rows.js";
 import { labelOf } from "../series/scene.js";
 import { bandSentence, bandTrace, identity, keyEntry, lineStyle } from "../series/traces.js";
@@ -144,6 +145,16 @@ export function overlayChart(scene, overlays, { splits, epoch, fit }) {
       return reason ? { reason, what, who: labelOf(scene, run), missing: true } : [];
     }),
   );
+  const ofGroups = frames.flatMap(({ runs, groups }) => [
+    ...fewerSeedsNotes(
+      scene,
+      groups.flatMap(({ group, band }) => (band ? { group, count: band.count } : [])),
+    ),
+    ...mixedEpochsNotes(
+      scene,
+      runs.map(({ run, curve }) => ({ run, epoch: curve?.epoch })),
+    ),
+  ]);
   const curves = frames.flatMap((frame) => frame.curves);
   const sets = both ? "Training and test sets" : `${shared.SPLIT_NAMES[splits[0]]} set`;
   const splitKey = [keyEntry("Training set", "line"), keyEntry("Test set", "line", { dash: TEST_DASH })];
@@ -153,7 +164,7 @@ export function overlayChart(scene, overlays, { splits, epoch, fit }) {
     formulas: shared.marginFormulas(scene, overlays),
     panels,
     legend: [...scene.legend, ...(both ? splitKey : [])],
-    notes: [...missing, ...(kind === "cdf" ? [] : shared.outsideNotes(curves))],
+    notes: [...missing, ...ofGroups, ...(kind === "cdf" ? [] : shared.outsideNotes(curves))],
     table: () => table(scene, frames),
   };
 }

@@ -178,7 +178,31 @@ function classTable(run, answers) {
 }
 
 /**
- * Each answer has an axis of its own, so each has a panel.
+ * The answer on an axis that also holds its normalizer's other split. Side by side, 10⁻⁶ and 10⁻⁷ look alike.
+ * Signed-log axes stay as they are: their ticks name true values.
+ * @param {Schemas["MarginSubsets"]} answer
+ * @param {Schemas["MarginSubsets"][]} answers
+ * @returns {Schemas["MarginSubsets"]}
+ */
+export function onSharedAxis(answer, answers) {
+  const axes = answers.flatMap((one) => (one.normalizer === answer.normalizer && one.subsets.length ? one.axis : []));
+  if (!answer.subsets.length || axes.some(({ scale }) => scale !== "linear")) return answer;
+  const unit = Math.max(...axes.map((axis) => axis.log10_unit));
+  const moved = (/** @type {number[]} */ positions, from = answer.axis) =>
+    positions.map((position) => position * 10 ** (from.log10_unit - unit));
+  const ends = axes.flatMap((axis) => moved(axis.range, axis));
+  return {
+    ...answer,
+    axis: { scale: "linear", log10_unit: unit, range: [Math.min(...ends), Math.max(...ends)] },
+    // Rows are scaled to one height, so heights need no change.
+    subsets: answer.subsets.map(({ curve, ...subset }) => ({
+      ...subset,
+      curve: { ...curve, x: moved(curve.x), quartiles: moved(curve.quartiles) },
+    })),
+  };
+}
+
+/**
  * @param {Scene} scene
  * @param {Run} run
  * @param {Schemas["MarginSubsets"][]} answers one for each normalizer and split
@@ -189,7 +213,8 @@ export function classRidges(scene, run, answers, splits) {
   const { color } = seriesOf(scene, run.id);
   const classes = Math.max(...answers.map(({ subsets }) => subsets.length));
   const asRidges = classes <= MOST_RIDGES;
-  const panels = answers.map((answer) => {
+  const panels = answers.map((own) => {
+    const answer = onSharedAxis(own, answers);
     const ordered = asRidges
       ? answer.subsets
       : answer.subsets.toSorted((a, b) => a.curve.quartiles[1] - b.curve.quartiles[1]);

@@ -1,7 +1,7 @@
 /** The Norms view. */
 
 import { flag, marginQuantile, oneOf, segments, someOf } from "../page/params.js";
-import { SEED_FIELDS } from "../series/labels.js";
+import { SEED_FIELDS, variesInGroups } from "../series/labels.js";
 import { compare } from "../series/scene.js";
 import { bandSentence, keyEntry } from "../series/traces.js";
 import { entries } from "./catalog.js";
@@ -17,10 +17,10 @@ const FITTED = "First epoch without training error";
 /**
  * @param {Scene} scene
  * @param {Schemas["Histories"]} answer
- * @param {{scale: string, logEpochs: boolean}} options
+ * @param {{scale: string, logEpochs: boolean, settings?: Record<string, number>}} options
  * @returns {Omit<Chart, "formulas">}
  */
-export function historyChart(scene, answer, { scale, logEpochs }) {
+export function historyChart(scene, answer, { scale, logEpochs, settings }) {
   const x = epochAxis(answer.panels, logEpochs);
   const fittedAt = new Map(scene.runs.map((run) => [run.id, run.first_zero_error_epoch]));
   const panels = answer.panels.map((lines) => {
@@ -42,7 +42,7 @@ export function historyChart(scene, answer, { scale, logEpochs }) {
     panels,
     legend: [...scene.legend, ...(anyFitted ? [keyEntry(FITTED, "ring")] : [])],
     notes: answer.panels.flatMap((lines, index) => lineNotes(scene, lines, panels[index].y.title, panels[index])),
-    table: () => linesTable(scene, answer.panels, "epoch"),
+    table: () => linesTable(scene, answer.panels, "epoch", settings),
   };
 }
 
@@ -51,7 +51,7 @@ export function historyChart(scene, answer, { scale, logEpochs }) {
  * @param {Scene} scene
  */
 function againstControl(params, { runs, fields, grouped }) {
-  const usable = (/** @type {string} */ field) => field !== "name" && !(grouped && SEED_FIELDS.includes(field));
+  const usable = (/** @type {string} */ field) => field !== "name" && !(grouped && variesInGroups(field));
   const differing = fields.filter(usable);
   const shared = [...new Set(runs.flatMap((run) => Object.keys(run.fields)))].filter(
     (one) => usable(one) && !fields.includes(one),
@@ -84,7 +84,9 @@ function plan(params, scene) {
     caption: usesGamma ? `γ is the ${quantile.value}-quantile of the positive training margins` : undefined,
     formulas: entries(scene, ...names.value),
   };
-  const options = { scale: scale.value, logEpochs: epochScale.value === "log", field: against.value };
+  /** @type {Record<string, number>} */
+  const settings = usesGamma ? { quantile: Number(quantile.value) } : {};
+  const options = { scale: scale.value, logEpochs: epochScale.value === "log", field: against.value, settings };
   return {
     controls: [names, scale, epochScale, perMargin, ...(usesGamma ? [quantile] : [])],
     charts: [
