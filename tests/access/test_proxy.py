@@ -69,6 +69,11 @@ def test_a_browser_signs_in_and_works_under_a_prefix(locked, proxied, chromium):
         assert (cookie["path"], cookie["httpOnly"], cookie["sameSite"]) == ("/marginscope", True, "Lax")
         assert all(url.startswith((proxied, "data:", "blob:")) for url in requested)
 
+        context.clear_cookies()
+        page.locator("#notices").get_by_role("button", name="Sign in").click()
+        page.get_by_label("Token").wait_for()
+        assert page.url.startswith(f"{proxied}#/runs")
+
 
 def test_a_link_with_the_read_only_token_opens_its_view(proxied, chromium):
     with chromium.new_context() as context:
