@@ -5,7 +5,7 @@ import json
 from playwright.sync_api import expect
 
 
-def test_it_lists_every_route_and_sends_requests(page, server, finished_runs):
+def test_it_lists_every_route_and_sends_requests(page, server, finished_runs, check_accessibility):
     document = server.http.get(f"{server.url}/openapi.json").json()
     routes = {f"{method.upper()} {path}" for path, methods in document["paths"].items() for method in methods}
     page.goto("/docs")
@@ -20,3 +20,4 @@ def test_it_lists_every_route_and_sends_requests(page, server, finished_runs):
     route.get_by_role("button", name="Send").click()
     expect(route.get_by_role("status")).to_be_visible()
     assert json.loads(route.get_by_role("status").inner_text()) == finished_runs[0]
+    check_accessibility()

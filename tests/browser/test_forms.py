@@ -117,7 +117,9 @@ def test_a_clone_differs_only_in_what_was_edited(page, server):
     assert server.wait(page.url[-36:])["spec"] == original["spec"] | {"name": "original (copy)", "seed": 4}
 
 
-def test_a_sweep_is_submitted_cloned_cancelled_and_deleted_as_one(page, server, expected_errors):
+def test_a_sweep_is_submitted_cloned_cancelled_and_deleted_as_one(
+    page, server, expected_errors, check_accessibility
+):
     expected_errors.append("status of 422")
     page.goto("/#/new-sweep")
     page.get_by_role("region", name="Sweep").get_by_label("Name").fill("form grid")
@@ -145,6 +147,9 @@ def test_a_sweep_is_submitted_cloned_cancelled_and_deleted_as_one(page, server, 
         page.get_by_role("row", name="form grid").get_by_role("button", name="Actions").click()
         page.get_by_role("button", name=action).click()
 
+    page.get_by_role("link", name="Sweeps").click()
+    expect(page.get_by_role("row", name="form grid")).to_be_visible()
+    check_accessibility()
     choose("Clone and edit")
     clone = json.loads(page.get_by_role("region", name="Spec as JSON").inner_text())
     assert clone | {"variants": []} == sweep["spec"]

@@ -22,6 +22,12 @@ def test_the_first_page_shows_the_latest_runs_margins(page, server, finished_run
     expect(ticked_names(page)).to_have_text([run["name"] for run in latest])
     expect(page.locator("main .scatterlayer .trace").first).to_be_attached()
 
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.get_by_role("button", name="Copy link").click()
+    expect(page.get_by_text("Copied a link")).to_be_visible()
+    address, _, linked = page.evaluate("navigator.clipboard.readText()").partition("?runs=")
+    assert (address, set(linked.split(","))) == (f"{server.url}/#/margins", {run["id"] for run in latest})
+
 
 def test_the_selection_lives_in_the_url_and_a_run_keeps_its_colour(page, finished_runs):
     first, _, third, _ = finished_runs
