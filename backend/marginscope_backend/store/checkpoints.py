@@ -52,7 +52,7 @@ def keep_only(connection: Connection, run_id: str, kept: list[Checkpoint]) -> No
 
 
 def tidy(store: Store, writer: Claim) -> None:
-    """Remove the files of this and earlier attempts that no pointer names. A later attempt's are left alone."""
+    """Remove the files of this and earlier attempts that no pointer names, but no later attempt's."""
     with store.read() as connection:
         exists = connection.execute(select(runs.c.id).where(runs.c.id == writer.run_id)).first()
         named = {checkpoint.key for checkpoint in newest_first(connection, writer.run_id)}

@@ -47,7 +47,7 @@ def enqueue(
     kind: Kind = "train",
     options: dict[str, Any] | None = None,
 ) -> None:
-    """Queue a run's training, from its last checkpoint if any, or with `{"measures": [...]}` further measures.
+    """Queue training from the last checkpoint, if any, or with `{"measures": [...]}` further measures.
 
     A measuring job leaves the run's status alone, and shows in its `activity`.
     """
@@ -155,7 +155,7 @@ def abandon(connection: Connection, worker_id: str) -> None:
 
 def queued_by_device(connection: Connection) -> dict[str, int]:
     counts = select(jobs.c.device, func.count()).where(jobs.c.worker_id.is_(None)).group_by(jobs.c.device)
-    return {device: count for device, count in connection.execute(counts)}
+    return dict(connection.execute(counts).all())
 
 
 def update_run(connection: Connection, run_id: str, **values: Any) -> None:
