@@ -128,13 +128,13 @@ class Soak:
         with self.store.read() as connection:
             return connection.scalar(select(func.count()).select_from(table))
 
-    def wait_for_training(self) -> None:
-        """Faults hit runs that train. The queue is kept short, so that they last to the end."""
+    def wait_for_training(self, run_count: float) -> None:
+        """Keep the queue short but never empty, until so many runs were submitted and one of them trains."""
 
-        def training() -> list[str]:
+        def training() -> bool:
             while self.count(jobs) < 3:
                 self.submit(self.random.randrange(len(SPECS)))
-            return self.running()
+            return len(self.submitted) >= run_count and bool(self.running())
 
         eventually(training, lambda: f"training\n{self.server.output}", seconds=600)
         time.sleep(self.random.uniform(0, 0.5))
@@ -146,13 +146,13 @@ def soak(stack: Soak, run_count: int, fault_count: int) -> dict[str, object]:
     expected = [faults.fingerprint(stack.store, run_id) for run_id in references]
     stack.submitted.clear()
     menu, injected = stack.menu(), Counter[str]()
-    while injected.total() < fault_count or len(stack.submitted) < run_count:
-        stack.wait_for_training()
+    for number in range(1, fault_count + 1):
+        stack.wait_for_training(run_count * number / fault_count)  # spreads the faults over the runs
         stack.seen.update(stack.server.descendants())
         (name,) = stack.random.choices(list(menu), [weight for weight, _ in menu.values()])
         menu[name][1]()
         injected[name] += 1
-        print(f"{injected.total()} faults, {len(stack.submitted)} runs: {name}", file=sys.stderr)
+        print(f"{number} faults, {len(stack.submitted)} runs: {name}", file=sys.stderr)
     eventually(lambda: stack.count(jobs) == 0, "the queue to empty", seconds=900)
     stack.server.stop()
     time.sleep(5)
