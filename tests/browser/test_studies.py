@@ -1,7 +1,7 @@
 """The Studies page, on the studies at a tiny size."""
 
 import re
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs
 
 import pytest
 from playwright.sync_api import expect
@@ -67,7 +67,7 @@ def test_a_claim_shows_its_numbers_and_a_figure_opens_in_its_view(page, trained,
     check_accessibility()
     section.get_by_role("link", name="Open in Norms").click()
     expect(page.get_by_label("Divide by the margin γ")).to_be_checked()
-    assert parse_qs(urlsplit(page.url).fragment)["runs"] == [",".join(study.figures[1].run_ids)]
+    assert parse_qs(page.url.partition("?")[2])["runs"] == [",".join(study.figures[1].run_ids)]
     assert [trace["y"] for trace in figure(page, "norms")["traces"]] == [t["y"] for t in embedded["traces"]]
 
 

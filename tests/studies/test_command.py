@@ -29,7 +29,7 @@ def test_it_prints_verdicts_with_their_rules_and_numbers(trained_url):
     assert "holds: MNIST is easier than CIFAR-10." in result.stdout
     assert "cifar10 is a sample of 40 + 40 examples." in result.stdout
     [check] = json.loads(study(trained_url, "bartlett-datasets", "--json").stdout)["claims"][0]["checks"]
-    for text in (check["rule"], check["finding"], f"{check['evidence'][0]['values'][2]:.3g}"):
+    for text in (check["rule"], check["finding"], f"{check['evidence'][0]['values'][2]:.4g}"):
         assert text in result.stdout
 
 

@@ -63,7 +63,7 @@ def test_medians_and_measures_are_those_of_the_runs(trained):
         for name in ("K-FAC 1×32", "K-FAC 1×32, random labels")
     )
     assert [one.values for one in check.evidence] == [true, random]
-    assert check.finding == f"Ratio {min(true) / max(random):.3g} to {max(true) / min(random):.3g}."
+    assert check.finding == f"Ratio {min(true) / max(random):.4g} to {max(true) / min(random):.4g}."
 
 
 def test_growth_and_correlation_are_those_of_the_history(trained, shared_app):

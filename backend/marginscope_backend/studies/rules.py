@@ -39,7 +39,7 @@ class Range:
         return Range(self.low / other.high, self.high / other.low)
 
     def __str__(self) -> str:
-        return f"{self.low:.3g} to {self.high:.3g}"
+        return f"{self.low:.4g} to {self.high:.4g}"
 
 
 @dataclass(frozen=True)

@@ -126,5 +126,5 @@ def _print_study(found: Json) -> None:
             if check["verdict"]:
                 console.print(Text.assemble("    ", _VERDICTS[check["verdict"]], f": {check['finding']}"))
             for one in check["evidence"]:
-                values = ", ".join(f"{value:.3g}" for value in one["values"])
+                values = ", ".join(f"{value:.4g}" for value in one["values"])
                 console.print(f"      {one['condition']}; {one['quantity']}: {values}", style="dim")

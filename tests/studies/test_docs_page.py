@@ -1,0 +1,40 @@
+"""docs/studies.md is written from a server, and states the rules that the code has."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+from marginscope.client import Connection
+from marginscope_backend.studies import STUDIES
+from tests.studies.tiny import serving, trained_store
+
+ROOT = Path(__file__).parents[2]
+PAGE = (ROOT / "docs" / "studies.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_the_page_has_each_studys_set_up_rules_and_figures(name):
+    """If this fails, run the studies and then scripts/write_studies_page.py."""
+    design = STUDIES[name].designs["quick"]
+    section = re.search(f"<!-- studies: {name} -->(.*?)<!-- end -->", PAGE, re.DOTALL)[1]
+    assert design.setup in section
+    for claim in design.claims:
+        assert claim.statement in section and all(check.rule in section for check in claim.checks)
+    images = re.findall(r"!\[.*?\]\((.*?)\)", section)
+    assert len(images) == len(design.figures) and all((ROOT / "docs" / image).is_file() for image in images)
+
+
+def test_the_script_writes_a_servers_verdicts(tmp_path_factory):
+    script = runpy.run_path(str(ROOT / "scripts" / "write_studies_page.py"))
+    with serving(trained_store(tmp_path_factory)) as url, Connection(url) as server:
+        studies = script["load_studies"](server, "quick")
+        with pytest.raises(SystemExit, match="bartlett-lipschitz has not ended"):
+            script["load_studies"](server, "paper")
+    written = script["with_results"](PAGE, studies)
+    claim = studies[2]["claims"][0]
+    [check] = claim["checks"]
+    assert f"| {claim['statement']} | **holds** | {check['rule']} *{check['finding']}* |" in written
+    assert written.count("- Set-up: Tiny.") == len(STUDIES)
+    assert script["with_results"](written, studies) == written
