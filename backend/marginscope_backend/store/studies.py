@@ -45,7 +45,7 @@ def find_runs(connection: Connection, specs: Sequence[RunSpec]) -> list[Row[Any]
         *(_has_one_of(name, [fields[name] for fields in described]) for name in _NARROWING),
     )
     candidates = connection.execute(query.order_by(runs.c.number)).all()
-    found: dict[str, Row[Any]] = {}
+    found: dict[str, Any] = {}
     for run in sorted(candidates, key=lambda run: _PREFERENCE.index(run.status)):
         try:
             # Validating fills in the defaults of fields that are newer than the run.

@@ -96,7 +96,10 @@ def _label_noise(setup: LiangSetup) -> Design:
             f"{name}-{optimizer}",
             f"Under {title}, random labels raise the {quantity.label} at every width.",
             [
-                Exceeds(*(Term(quantity, condition(optimizer, width=width, noise=noise)) for noise in (1, 0)))
+                Exceeds(
+                    Term(quantity, condition(optimizer, width=width, noise=1)),
+                    Term(quantity, condition(optimizer, width=width, noise=0)),
+                )
                 for width in setup.widths
             ],
         )

@@ -1,7 +1,7 @@
 """Judges a study's claims on its stored runs. No verdict is kept: each is computed when it is asked for."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from sqlalchemy import Row
 
@@ -41,7 +41,7 @@ def _load(store: Store, terms: Sequence[Term], runs: Runs) -> dict[str, Trajecto
     }
     if not finished:
         return {}
-    when = "all" if any(term.quantity.history for term in terms) else LAST
+    when: Literal["all"] | float = "all" if any(term.quantity.history for term in terms) else LAST
     measures = {name for term in terms for name in term.quantity.measures}
     histories = load_histories(store, finished, when, measures=measures, splits=["train"])
     return {
