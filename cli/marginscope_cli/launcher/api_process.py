@@ -11,6 +11,8 @@ from marginscope_backend.store import Store
 from marginscope_worker.jobs import processes
 
 _SHUTDOWN_SECONDS = 3
+# A query can name a thousand runs. Beyond this, the connection is dropped before a route can say why.
+_MAX_HEAD_BYTES = 2**20
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -44,7 +46,11 @@ def run_api(settings: Settings, listener: socket.socket) -> None:
     processes.configure_logging()
     store = Store(settings)
     config = uvicorn.Config(
-        create_app(store), log_config=None, access_log=False, timeout_graceful_shutdown=_SHUTDOWN_SECONDS
+        create_app(store),
+        log_config=None,
+        access_log=False,
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        h11_max_incomplete_event_size=_MAX_HEAD_BYTES,
     )
     server = uvicorn.Server(config)
 
