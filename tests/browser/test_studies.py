@@ -67,7 +67,8 @@ def test_a_claim_shows_its_numbers_and_a_figure_opens_in_its_view(page, trained,
     check_accessibility()
     section.get_by_role("link", name="Open in Norms").click()
     expect(page.get_by_label("Divide by the margin γ")).to_be_checked()
-    assert parse_qs(page.url.partition("?")[2])["runs"] == [",".join(study.figures[1].run_ids)]
+    [selected] = parse_qs(page.url.partition("?")[2])["runs"]
+    assert sorted(selected.split(",")) == sorted(study.figures[1].run_ids)
     assert [trace["y"] for trace in figure(page, "norms")["traces"]] == [t["y"] for t in embedded["traces"]]
 
 
@@ -92,9 +93,9 @@ def test_one_click_starts_a_study_and_its_page_follows_it(empty_url, open_page, 
     train_queued(sqlite_store)
     expect(page.locator(".facts")).to_contain_text("6 finished")
     expect(page.get_by_text("no verdict yet")).to_have_count(0)
-    expect(legend(page, "margins")).to_have_text([re.compile("3 seeds")] * 2)
+    expect(legend(page, "margins")).to_have_text(["label noise = 0", "label noise = 1"])
 
-    page.get_by_text("Paper", exact=True).click()
+    page.get_by_role("radio", name="Paper").click()
     expect(page.locator(".notice.warning")).to_contain_text("cifar10 here is a sample")
     expect(page.get_by_role("button", name="Start 6 runs")).to_be_disabled()
 

@@ -37,6 +37,7 @@ _BY_LABELS, _BY_DECAY = {"color": "data.label_noise"}, {"color": "training.weigh
 
 _EXCESS_RISK = measured("excess_risk", "excess risk")
 _LIPSCHITZ = measured("lipschitz", "Lipschitz constant")
+_WEIGHT_NORM = measured("weight_norm", "weight norm")
 _NORMALIZED = median_margin("spectral_complexity", "median normalized margin")
 _MARGIN = final(_NORMALIZED)
 
@@ -102,6 +103,11 @@ def _lipschitz(setup: BartlettSetup) -> Design:
             "decays",
             "Divided by the margin, the Lipschitz constant decays.",
             _each_within(growth(per_margin(_LIPSCHITZ), FIRST_ZERO_ERROR), LABELS, below=1),
+        ),
+        Claim(
+            "weight-norm",
+            "The ℓ2 norm of the weights is not tightly correlated with the excess risk.",
+            _each_within(correlation(_WEIGHT_NORM, _EXCESS_RISK), LABELS, below=0.8),
         ),
     ]
     return Design(setup.description, setup.base, _only(LABELS), figures, claims)
@@ -200,7 +206,6 @@ def _convergence(setup: BartlettSetup) -> Design:
             "weight-decay", "Margins under weight decay", "spectral_complexity", [*conditions], **_BY_DECAY
         ),
     ]
-    weight_norm = measured("weight_norm", "weight norm")
     claims = [
         Claim(
             "converge",
@@ -208,7 +213,7 @@ def _convergence(setup: BartlettSetup) -> Design:
             [
                 # Tighter than `ALIKE`, as a third of training gives them little time to move.
                 *_each_within(growth(_NORMALIZED, TWO_THIRDS), [CIFAR], above=0.95, below=1.05),
-                *_each_within(growth(weight_norm, TWO_THIRDS), [CIFAR], above=1),
+                *_each_within(growth(_WEIGHT_NORM, TWO_THIRDS), [CIFAR], above=1),
                 *_each_within(growth(_LIPSCHITZ, TWO_THIRDS), [CIFAR], above=1),
             ],
         ),
