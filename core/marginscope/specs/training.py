@@ -38,6 +38,22 @@ class _Training(Spec):
         title="Weight decay",
         description="Adds this multiple of each parameter to its gradient (K-FAC: after preconditioning).",
     )
+    complexity_penalty: Number = Field(
+        default=0.0,
+        ge=0,
+        le=1000,
+        title="Complexity penalty",
+        description="Adds this multiple of ln R, the logarithm of the spectral complexity, to the loss that "
+        "is differentiated (K-FAC: after preconditioning). Reported losses leave it out.",
+    )
+    max_spectral_norm: Number | None = Field(
+        default=None,
+        ge=1e-6,
+        le=10**6,
+        title="Largest spectral norm",
+        description="After each step, a linear, conv or BatchNorm layer whose operator norm exceeds this is "
+        "scaled down to it. Biases and skip connections do not count. Unset: no limit.",
+    )
     loss: Literal["cross_entropy", "hinge"] = Field(
         default="cross_entropy", title="Loss", description="hinge is the multi-class max(0, 1 − margin)."
     )
