@@ -7,7 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from benchmarks.gpu import __main__ as gpu_script
+from benchmarks.gpu import figure
+from benchmarks.gpu.checks import differences
 from marginscope.report import Measure
+from marginscope_backend.studies import STUDIES
 from tests.training.support import ROOT, load_script, run, tiny_spec
 
 
@@ -33,13 +37,11 @@ def test_kfac_reads_slope_changes_that_adam_cannot(tmp_path, monkeypatch, capsys
 
 
 def test_the_gpu_check_passes_on_a_cpu(capsys):
-    cases = ["--case=dropout-hinge"]
-    assert load_script("scripts/check_cuda.py").main(["--device=cpu", "--epochs=2", *cases]) == 0
+    assert gpu_script.main(["check", "--device=cpu", "--case=mlp-sgd"]) == 0
     assert capsys.readouterr().out.count("numbers, at worst") == 1
 
 
 def test_the_gpu_check_sees_a_wrong_or_missing_number():
-    differences = load_script("scripts/check_cuda.py").differences
     report = run(tiny_spec())[-1].report
     wrong = Measure.of(report["weight_norm"].value * 1.01)
     for measure, expected in [(wrong, 0.01), (Measure.unavailable("No."), np.inf)]:
@@ -47,3 +49,11 @@ def test_the_gpu_check_sees_a_wrong_or_missing_number():
             differences(replace(report, measures=report.measures | {"weight_norm": measure}), report)
         )
         assert found["weight_norm"] == pytest.approx(expected)
+
+
+def test_the_gpu_figure_trains_what_the_study_does():
+    def trained(spec):
+        return spec.model_dump(exclude={"name", "measuring"})
+
+    study = [trained(spec) for _, spec in STUDIES["bartlett-margins"].designs["paper"].runs]
+    assert study == [trained(figure.spec_of(labels, seed)) for labels in figure.LABELS for seed in range(3)]

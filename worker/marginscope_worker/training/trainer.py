@@ -1,7 +1,8 @@
 """A run's model, optimizer and data on their device, advanced an epoch at a time."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -11,9 +12,11 @@ from marginscope.errors import InputError
 from marginscope.models import build_model
 from marginscope.specs import RunSpec
 from marginscope_worker.training.checkpoints import Progress, Tensors, read_checkpoint, write_checkpoint
+from marginscope_worker.training.cuda import CapturedStep, repeatable_convolutions
 from marginscope_worker.training.losses import LOSSES
-from marginscope_worker.training.optimizers import build_optimizer
+from marginscope_worker.training.optimizers import Rate, build_optimizer
 from marginscope_worker.training.randomness import Draw, generator, seeded_dropout
+from marginscope_worker.training.regularizers import build_regularizer
 from marginscope_worker.training.schedules import learning_rate
 
 
@@ -35,13 +38,21 @@ class Subject:
 
 
 class Trainer(Subject):
-    def __init__(self, spec: RunSpec, data: PreparedData, device: torch.device) -> None:
+    def __init__(
+        self, spec: RunSpec, data: PreparedData, device: torch.device, cuda_graphs: bool = True
+    ) -> None:
         super().__init__(spec, data, device)
         self.loss = LOSSES[spec.training.loss]
         self.optimizer = build_optimizer(spec.training, self.model, self.loss)
+        if regularizer := build_regularizer(spec.training, self.model, data.input_shape, spec.seed):
+            self.optimizer.regularize(regularizer)
+            regularizer.enforce()
+            self.init.load_state_dict(self.model.state_dict())
         self.batch_sizes = _batch_sizes(len(data.train.y), spec.training.batch_size, self.model)
         self.progress = Progress()
-        self._channels_last = device.type == "cpu" and _contains(self.model, nn.Conv2d)
+        self._channels_last = _contains(self.model, nn.Conv2d)
+        self._captured = CapturedStep(device) if cuda_graphs and device.type == "cuda" else None
+        self._loss_sum = torch.zeros((), dtype=torch.float64, device=device)
 
     def tensors(self) -> Tensors:
         return super().tensors() | {f"optimizer.{key}": value for key, value in self.optimizer.state.items()}
@@ -57,34 +68,52 @@ class Trainer(Subject):
 
     def run_epoch(self, tick: Callable[[float], None]) -> float:
         """Gives the mean of the examples' losses, each taken before its batch's step."""
-        (x, y), seed, progress = self.train, self.spec.seed, self.progress
+        n, seed, progress = len(self.train[1]), self.spec.seed, self.progress
         # Drawn on the CPU, so that every device sees the same batches.
-        order = torch.randperm(len(y), generator=generator(seed, Draw.BATCHES, progress.epoch)).to(
-            self.device
-        )
-        batches = zip(order.split(self.batch_sizes), y[order].split(self.batch_sizes), strict=True)
+        order = torch.randperm(n, generator=generator(seed, Draw.BATCHES, progress.epoch)).to(self.device)
+        batches = zip(order.split(self.batch_sizes), self._epoch_rates(), strict=True)
         sampler = generator(seed, Draw.FISHER_LABELS, progress.epoch, self.device)
-        total = torch.zeros((), dtype=torch.float64, device=self.device)
+        self._loss_sum.zero_()
         self.model.train()
-        with seeded_dropout(seed, progress.epoch, self.device), torch.enable_grad():
-            for done, (index, labels) in enumerate(batches, start=1):
-                step = progress.steps
-                loss = self.optimizer.step(self._batch(x, index), labels, self.rate(step), step, sampler)
-                total.add_(loss, alpha=len(labels))
+        with (
+            seeded_dropout(seed, progress.epoch, self.device),
+            repeatable_convolutions(),
+            torch.enable_grad(),
+        ):
+            for done, (index, rate) in enumerate(batches, start=1):
+                step = partial(self._step, progress.steps, sampler)
+                if self._captured and isinstance(rate, Tensor) and self._is_routine(index):
+                    self._captured(step, index, rate)
+                else:
+                    step(index, rate)
                 progress.steps += 1
                 tick(progress.epoch + done / len(self.batch_sizes))
         self.model.eval()
+        if self.optimizer.regularizer:
+            self.optimizer.regularizer.enforce()
         progress.epoch += 1
-        return float(total) / len(y)
+        return float(self._loss_sum) / n
 
     def weights_are_finite(self) -> bool:
         weights = [*self.model.parameters(), *self.model.buffers()]
         return bool(torch.stack([weight.detach().sum().isfinite() for weight in weights]).all())
 
-    def _batch(self, x: Tensor, index: Tensor) -> Tensor:
-        batch = x.index_select(0, index)
-        # On a CPU, convolutions and pooling are about a fifth faster in this layout.
-        return batch.to(memory_format=torch.channels_last) if self._channels_last else batch
+    def _epoch_rates(self) -> Sequence[Rate]:
+        rates = [self.rate(self.progress.steps + step) for step in range(len(self.batch_sizes))]
+        if self.device.type != "cuda":
+            return rates
+        # A captured step would keep a number for ever, but it reads a tensor anew.
+        return torch.tensor(rates, dtype=torch.float32, device=self.device).unbind()
+
+    def _is_routine(self, index: Tensor) -> bool:
+        return index.numel() == self.batch_sizes[0] and self.optimizer.is_routine(self.progress.steps)
+
+    def _step(self, step: int, sampler: torch.Generator, index: Tensor, rate: Rate) -> None:
+        x, y = (values.index_select(0, index) for values in self.train)
+        if self._channels_last:
+            # Convolutions and pooling are faster in this layout: on a CPU, by about a fifth.
+            x = x.to(memory_format=torch.channels_last)
+        self._loss_sum.add_(self.optimizer.step(x, y, rate, step, sampler), alpha=index.numel())
 
 
 def _contains(model: nn.Module, *types: type[nn.Module]) -> bool:

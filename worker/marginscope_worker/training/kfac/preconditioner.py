@@ -42,11 +42,17 @@ class Kfac:
             for key, tensor in block.state.items()
         }
 
+    def observes_at(self, step: int) -> bool:
+        return step < _WARM_UP_STEPS or step % self.spec.factor_interval == 0
+
+    def inverts_at(self, step: int) -> bool:
+        return step in _EARLY_INVERSIONS or step % self.spec.inverse_interval == 0
+
     def directions(
         self,
         x: Tensor,
         loss_of: Callable[[Tensor], Tensor],
-        rate: float,
+        rate: float | Tensor,
         step: int,
         generator: torch.Generator,
     ) -> tuple[Tensor, dict[Tensor, Tensor]]:
@@ -55,10 +61,10 @@ class Kfac:
         prediction, inputs, outputs = self._forward(x)
         loss = loss_of(prediction)
 
-        if step < _WARM_UP_STEPS or step % self.spec.factor_interval == 0:
+        if self.observes_at(step):
             sampled = self.sample(prediction.detach(), generator)
             self._observe(inputs, torch.autograd.grad(prediction, outputs, sampled, retain_graph=True))
-        if step in _EARLY_INVERSIONS or step % self.spec.inverse_interval == 0:
+        if self.inverts_at(step):
             for block in blocks:
                 block.invert(self.spec.damping)
 
