@@ -17,7 +17,9 @@ from marginscope_worker.training.regularizers.power_iteration import PowerIterat
 
 
 class NormConstraint:
-    def __init__(self, model: nn.Module, input_shape: Shape, limit: float, generator: torch.Generator) -> None:
+    def __init__(
+        self, model: nn.Module, input_shape: Shape, limit: float, generator: torch.Generator
+    ) -> None:
         self._model, self._limit = model, limit
         self._chain = LiveChain(model, input_shape)
         self.iterations = [PowerIteration(kernel.layer, generator) for kernel in self._chain.read().kernels]

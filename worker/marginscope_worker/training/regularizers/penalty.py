@@ -2,7 +2,7 @@
 
     ln R = ln ρ + Σ ln s_i + (3/2)·ln Σ (b_i/s_i)^(2/3)
 
-with the chain, s_i and b_i of the measure `spectral_complexity`. BatchNorm's running statistics are constants.
+with the chain, s_i and b_i of the measure `spectral_complexity`. Running statistics count as constants.
 """
 
 import torch
