@@ -1,5 +1,10 @@
 import json
 
+from sqlalchemy import event, select
+
+from marginscope_backend.store.runs import index_run
+from marginscope_backend.store.tables.runs import run_fields
+from marginscope_backend.store.tables.runs import runs as run_rows
 from tests.api.helpers import DIGITS, queued_jobs, refusal, submit, work_on
 
 SWEEP = {"name": "noise", "base": DIGITS, "grid": {"data.label_noise": [0, 1]}, "seeds": [0, 1]}
@@ -57,3 +62,27 @@ def test_a_sweep_goes_with_its_last_run(api):
     assert [sweep["size"] for sweep in api.get("/sweeps").json()["items"]] == [1]
     api.delete(f"/runs/{second}")
     assert api.get("/sweeps").json() == {"items": [], "total": 0}
+
+
+def test_a_sweeps_runs_are_stored_as_single_runs_are_in_as_few_statements_for_any_size(api, store):
+    statements = []
+    event.listen(store.engine, "before_execute", lambda *call: statements.append(call[1]))
+    counts = []
+    for seeds in ([0], list(range(30))):
+        statements.clear()
+        sweep = api.post("/sweeps", json=SWEEP | {"name": "Größe", "seeds": seeds}).json()
+        api.post(f"/sweeps/{sweep['id']}/cancel")
+        counts.append(len(statements))
+    assert counts[0] == counts[1]
+    assert api.get(f"/runs/{sweep['run_ids'][-1]}/log").json()["text"].endswith("Training cancelled.\n")
+
+    def indexed(connection):
+        fields = select(run_fields).order_by(run_fields.c.run_number, run_fields.c.name)
+        texts = select(run_rows.c.search_text).order_by(run_rows.c.number)
+        return connection.execute(fields).all(), connection.scalars(texts).all()
+
+    with store.write() as connection:
+        at_submission = indexed(connection)
+        for run_id in sweep["run_ids"]:
+            index_run(connection, run_id)
+        assert indexed(connection) == at_submission

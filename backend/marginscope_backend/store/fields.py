@@ -10,7 +10,7 @@ import hashlib
 import json
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sqlalchemy import Connection, delete, func, insert, select
@@ -33,12 +33,15 @@ RUN_FIELDS = (
 )
 _INDEXED_CHARACTERS = 200  # PostgreSQL limits the size of an index entry
 
+_NESTED = (list, dict)
+_Forms = Mapping[str, tuple[float | None, str | None]]
+
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested objects as one object with dotted keys. Lists stay whole."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
-        if isinstance(value, Mapping) and value:
+        if isinstance(value, dict) and value:
             flat |= flatten(value, f"{prefix}{key}.")
         else:
             flat[f"{prefix}{key}"] = value
@@ -55,7 +58,7 @@ def fields_of(spec: Mapping[str, Any] | None, config: Mapping[str, Any] | None) 
     for name, value in flatten(config or {}).items():
         is_taken = name in RUN_FIELDS or name.startswith(MEASURE_PREFIX)
         flat[f"config.{name}" if is_taken else name] = value
-    return {name: as_text(value) if isinstance(value, list | dict) else value for name, value in flat.items()}
+    return {name: as_text(value) if isinstance(value, _NESTED) else value for name, value in flat.items()}
 
 
 def as_text(value: Any) -> str:
@@ -84,8 +87,13 @@ def measure_key(measure: Measure) -> float | None:
 
 def index_fields(connection: Connection, run_id: str, flat: Mapping[str, Any]) -> None:
     """Replace a run's spec or config values. Nulls are left out."""
-    forms = {name: indexed_form(value) for name, value in flat.items() if value is not None}
-    _replace(connection, run_id, forms, of_measures=False)
+    _replace(connection, run_id, _forms_of(flat), of_measures=False)
+
+
+def index_new_runs(connection: Connection, new: Iterable[tuple[str, int, Mapping[str, Any]]]) -> None:
+    """The same in one statement, for runs that have no values yet: each with its id and its number."""
+    rows = [row for run_id, number, flat in new for row in _rows(run_id, number, _forms_of(flat))]
+    connection.execute(insert(run_fields), rows)
 
 
 def index_measures(connection: Connection, run_id: str, measures: Mapping[str, Measure]) -> None:
@@ -95,12 +103,18 @@ def index_measures(connection: Connection, run_id: str, measures: Mapping[str, M
     _replace(connection, run_id, forms, of_measures=True)
 
 
-def _replace(
-    connection: Connection,
-    run_id: str,
-    forms: Mapping[str, tuple[float | None, str | None]],
-    of_measures: bool,
-) -> None:
+def _forms_of(flat: Mapping[str, Any]) -> _Forms:
+    return {name: indexed_form(value) for name, value in flat.items() if value is not None}
+
+
+def _rows(run_id: str, run_number: int, forms: _Forms) -> list[dict[str, Any]]:
+    return [
+        {"run_id": run_id, "run_number": run_number, "name": name, "number": number, "text": text}
+        for name, (number, text) in forms.items()
+    ]
+
+
+def _replace(connection: Connection, run_id: str, forms: _Forms, of_measures: bool) -> None:
     # Unlike LIKE, a comparison heeds case on both databases.
     is_measure = func.substr(run_fields.c.name, 1, len(MEASURE_PREFIX)) == MEASURE_PREFIX
     connection.execute(
@@ -108,8 +122,4 @@ def _replace(
     )
     if forms:
         run_number = connection.execute(select(runs.c.number).where(runs.c.id == run_id)).scalar_one()
-        run = {"run_id": run_id, "run_number": run_number}
-        rows = [
-            run | {"name": name, "number": number, "text": text} for name, (number, text) in forms.items()
-        ]
-        connection.execute(insert(run_fields), rows)
+        connection.execute(insert(run_fields), _rows(run_id, run_number, forms))

@@ -5,11 +5,11 @@ deleting a job removes its row, so the same fence stops those writers too.
 To avoid deadlocks, a transaction that needs both locks the job's row before the run's.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Connection, Select, delete, func, select, update
+from sqlalchemy import ColumnElement, Connection, Select, delete, func, insert, select, update
 
 from marginscope.errors import ConflictError
 from marginscope_backend.store import logs
@@ -57,12 +57,18 @@ def enqueue(
     _show_queued(connection, run_id, kind)
 
 
+def enqueue_new(connection: Connection, devices: Mapping[str, str]) -> None:
+    """Queue the training of runs that this transaction made as `queued`: in order, each on its device."""
+    rows = [{"run_id": run, "kind": "train", "device": on, "options": {}} for run, on in devices.items()]
+    connection.execute(insert(jobs), rows)
+
+
 def cancel(connection: Connection, run_ids: Sequence[str] | Select[Any]) -> list[str]:
     """End these runs' jobs at once, and return the runs that had one. Call it before deleting a run."""
     ended = connection.execute(delete(jobs).where(jobs.c.run_id.in_(run_ids)).returning(*_CLAIM_COLUMNS))
     claims = [Claim(*row) for row in ended]
-    for job in claims:
-        _show_ended(connection, job, "cancelled", None)
+    for kind in {job.kind for job in claims}:
+        _show_ended(connection, [job.run_id for job in claims if job.kind == kind], kind, "cancelled", None)
     return [job.run_id for job in claims]
 
 
@@ -107,7 +113,7 @@ def heartbeat(connection: Connection, held: Claim) -> None:
 def finish(connection: Connection, held: Claim, status: str, reason: str | None = None) -> None:
     if not connection.execute(delete(jobs).where(_stands(held))).rowcount:
         raise ClaimLostError
-    _show_ended(connection, held, status, reason)
+    _show_ended(connection, [held.run_id], held.kind, status, reason)
 
 
 def release(connection: Connection, held: Claim) -> None:
@@ -186,11 +192,11 @@ def _show_queued(connection: Connection, run_id: str, kind: Kind) -> None:
         update_run(connection, run_id, activity="Waiting to compute further measures")
 
 
-def _show_ended(connection: Connection, job: Claim, status: str, reason: str | None) -> None:
+def _show_ended(
+    connection: Connection, run_ids: Sequence[str], kind: Kind, status: str, reason: str | None
+) -> None:
     reason = reason and logs.storable(reason)
-    if job.kind == "train":
-        update_run(connection, job.run_id, status=status, reason=reason, activity=None, ended_at=now())
-    else:
-        update_run(connection, job.run_id, activity=None)
-    outcome = f"{'Training' if job.kind == 'train' else 'Measuring'} {status}."
-    logs.append(connection, job.run_id, f"{outcome} {reason}" if reason else outcome)
+    ended = {"status": status, "reason": reason, "ended_at": now()} if kind == "train" else {}
+    connection.execute(update(runs).where(runs.c.id.in_(run_ids)), ended | {"activity": None})
+    outcome = f"{'Training' if kind == 'train' else 'Measuring'} {status}."
+    logs.append_to_all(connection, run_ids, f"{outcome} {reason}" if reason else outcome)

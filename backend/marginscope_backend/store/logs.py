@@ -1,5 +1,6 @@
 """A run's log: what happened to it, and tracebacks."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from sqlalchemy import Connection, insert, select
@@ -8,7 +9,11 @@ from marginscope_backend.store.tables.jobs import log_lines
 
 
 def append(connection: Connection, run_id: str, text: str) -> None:
-    connection.execute(insert(log_lines).values(run_id=run_id, text=storable(text)))
+    append_to_all(connection, [run_id], text)
+
+
+def append_to_all(connection: Connection, run_ids: Sequence[str], text: str) -> None:
+    connection.execute(insert(log_lines), [{"run_id": run_id, "text": storable(text)} for run_id in run_ids])
 
 
 def read(connection: Connection, run_id: str) -> list[tuple[datetime, str]]:

@@ -12,7 +12,7 @@ from marginscope.specs import RunSpec
 from marginscope_backend.settings import Settings
 from marginscope_backend.store import Store, checkpoints, datasets, jobs, logs
 from marginscope_backend.store.database import cause_of
-from marginscope_backend.store.fields import fields_of, index_fields
+from marginscope_backend.store.fields import fields_of, index_fields, index_new_runs
 from marginscope_backend.store.run_checks import check_spec
 from marginscope_backend.store.tables.base import now
 from marginscope_backend.store.tables.runs import run_tags, runs, sweeps
@@ -26,26 +26,40 @@ def new_id() -> str:
     return str(uuid.uuid4())
 
 
-def submit_run(
-    connection: Connection,
-    settings: Settings,
-    spec: RunSpec,
-    *,
-    sweep_id: str | None = None,
-    tags: Iterable[str] = (),
-) -> str:
+def submit_run(connection: Connection, settings: Settings, spec: RunSpec, *, tags: Iterable[str] = ()) -> str:
     """Check a spec and queue it. Returns the run's id."""
     data_hash, info = datasets.resolve(connection, spec.data.dataset)
     check_spec(settings, spec, info)
-    return queue_run(connection, new_id(), spec, tags, data_hash=data_hash, sweep_id=sweep_id)
+    return queue_run(connection, new_id(), spec, tags, data_hash=data_hash)
 
 
 def queue_run(connection: Connection, run_id: str, spec: RunSpec, tags: Iterable[str], **columns: Any) -> str:
     """Queue a spec that has been checked."""
-    described = {"name": spec.name, "spec": spec.model_dump(mode="json")}
-    create_run(connection, run_id, tags, source="worker", status="queued", **described, **columns)
+    create_run(connection, run_id, tags, **_queued(spec), **columns)
     jobs.enqueue(connection, run_id, spec.device)
     return run_id
+
+
+def queue_sweep_runs(
+    connection: Connection, sweep_id: str, sweep_name: str, checked: Sequence[tuple[RunSpec, str | None]]
+) -> None:
+    """Queue all runs of a new sweep, each with its data's hash, in four statements however many they are."""
+    rows, fields = [], {}
+    for spec, data_hash in checked:
+        run_id, row = new_id(), _queued(spec)
+        fields[run_id] = fields_of(row["spec"], None)
+        searched = _search_text(spec.name, sweep_name, *map(fields[run_id].get, _SEARCHED_SPEC_FIELDS), "")
+        rows.append(
+            row | {"id": run_id, "sweep_id": sweep_id, "data_hash": data_hash, "search_text": searched}
+        )
+    connection.execute(insert(runs), rows)
+    numbered = connection.execute(select(runs.c.id, runs.c.number).where(runs.c.sweep_id == sweep_id)).all()
+    index_new_runs(connection, [(run_id, number, fields[run_id]) for run_id, number in numbered])
+    jobs.enqueue_new(connection, {row["id"]: row["spec"]["device"] for row in rows})
+
+
+def _queued(spec: RunSpec) -> dict[str, Any]:
+    return {"name": spec.name, "spec": spec.model_dump(mode="json"), "source": "worker", "status": "queued"}
 
 
 def create_run(connection: Connection, run_id: str, tags: Iterable[str] = (), **columns: Any) -> None:
@@ -80,9 +94,12 @@ def index_run(connection: Connection, run_id: str) -> None:
     fields = fields_of(run.spec, run.config)
     index_fields(connection, run_id, fields)
     values = [fields.get(name) for name in _SEARCHED_SPEC_FIELDS] if run.spec else fields.values()
-    texts = [run.name, run.sweep, *tags_of(connection, run_id), *values, run.notes]
-    searched = "\n".join(text for text in texts if isinstance(text, str))
-    jobs.update_run(connection, run_id, search_text=searched.casefold())
+    searched = _search_text(run.name, run.sweep, *tags_of(connection, run_id), *values, run.notes)
+    jobs.update_run(connection, run_id, search_text=searched)
+
+
+def _search_text(*values: Any) -> str:
+    return "\n".join(value for value in values if isinstance(value, str)).casefold()
 
 
 def describe_run(

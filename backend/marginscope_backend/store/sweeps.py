@@ -15,7 +15,7 @@ from marginscope_backend.settings import Settings
 from marginscope_backend.store import Store, datasets, jobs, logs
 from marginscope_backend.store.fields import flatten
 from marginscope_backend.store.run_checks import check_limit, check_spec
-from marginscope_backend.store.runs import delete_runs, new_id, queue_run
+from marginscope_backend.store.runs import delete_runs, new_id, queue_sweep_runs
 from marginscope_backend.store.tables.runs import runs, sweeps
 
 # Each run gets its own copy of the base. Together they may be this many times the largest request.
@@ -63,8 +63,8 @@ def submit_sweep(connection: Connection, settings: Settings, expanded: Expanded)
     connection.execute(
         insert(sweeps).values(id=sweep_id, name=sweep.name, spec=sweep.model_dump(mode="json"))
     )
-    for spec in expanded.runs:
-        queue_run(connection, new_id(), spec, (), data_hash=data[spec.data.dataset][0], sweep_id=sweep_id)
+    hashed = [(spec, data[spec.data.dataset][0]) for spec in expanded.runs]
+    queue_sweep_runs(connection, sweep_id, sweep.name, hashed)
     return sweep_id
 
 
