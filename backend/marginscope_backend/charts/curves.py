@@ -23,6 +23,7 @@ class Distribution:
 
     summary: Summary
     log10_divisor: float
+    undefined: int = 0
 
 
 def draw(
@@ -39,6 +40,7 @@ def draw(
         y=_rounded_heights(curve.y),
         outside=round(curve.outside, 9),
         count=summary.count,
+        undefined=distribution.undefined,
         error=summary.error,
         quartiles=axis.positions(summary.quartiles, log10_divisor).tolist(),
         log10_divisor=log10_divisor,

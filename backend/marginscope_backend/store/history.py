@@ -12,9 +12,9 @@ import numpy as np
 from sqlalchemy import ColumnElement, Connection, Table, Text, and_, cast, func, or_, select
 
 from marginscope.analysis.summary import SUMMARY_VERSION, Summary
-from marginscope.report import Facts, Layer, Measure, Split
+from marginscope.report import Facts, Layer, Measure
 from marginscope_backend.store import Store
-from marginscope_backend.store.history_summaries import rebuild_summary
+from marginscope_backend.store.history_summaries import SummaryName, rebuild_summary
 from marginscope_backend.store.reports import read_facts
 from marginscope_backend.store.tables import snapshots as tables
 from marginscope_backend.store.tables.runs import runs
@@ -37,7 +37,7 @@ class StoredSnapshot:
     facts_json: str
     measures: dict[str, Measure] = field(default_factory=dict)
     layers: list[Layer] = field(default_factory=list)
-    summaries: dict[Split, Summary] = field(default_factory=dict)
+    summaries: dict[SummaryName, Summary] = field(default_factory=dict)
 
     @cached_property
     def facts(self) -> Facts:
@@ -61,7 +61,7 @@ def load_histories(
     measures: Collection[str] | Literal["all"] = (),
     scalars: Collection[str] = (),
     layers: bool = False,
-    splits: Collection[Split] = (),
+    splits: Collection[SummaryName] = (),
     most: int | None = None,
 ) -> dict[str, History]:
     """A history for each id, known or not. Beyond `most` snapshots, a run's are thinned evenly."""
@@ -158,7 +158,7 @@ class _Parts:
         for run_id, epoch, *layer in self.connection.execute(query).all():
             self.snapshots[run_id, epoch].layers.append(Layer(*layer))
 
-    def read_summaries(self, splits: Collection[Split]) -> Sequence[tuple[str, float, Split]]:
+    def read_summaries(self, splits: Collection[SummaryName]) -> Sequence[tuple[str, float, SummaryName]]:
         """Gives back those of another version, which it leaves out."""
         c, stale = tables.summaries.c, []
         query = select(c.run_id, c.epoch, c.split, c.version, c.content)
