@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
+from marginscope.analysis.ramp import DEFAULT_QUANTILE
 from marginscope.client import frames, transfer
 from marginscope.client.http import Connection, ServerError
 from marginscope.client.spec_files import is_sweep, plain_spec, read_spec
@@ -21,6 +22,8 @@ from marginscope.report import Report, Split
 if TYPE_CHECKING:
     import pandas as pd
 
+    from marginscope.analysis.ranking import Ranking
+
 Json = dict[str, Any]
 # An id, or a run or sweep as this client returned it.
 Reference = str | uuid.UUID | Mapping[str, Any]
@@ -29,6 +32,7 @@ log = logging.getLogger("marginscope")
 
 ACTIVE = ("queued", "running")
 _IDS_AT_ONCE = 50  # keeps the address short enough for any proxy
+_MOST_IDS_IN_ADDRESS = 1500  # httpx refuses a query beyond 64 KiB
 _OUTAGE_SECONDS = 300.0
 
 
@@ -136,6 +140,32 @@ class Client:
     def report(self, run: Reference, *, epoch: float | None = None) -> Report:
         """A stored snapshot, as `marginscope.measure` gave it."""
         return Report.from_dict(self._server.get(f"{_path(run)}/report", epoch=epoch))
+
+    def rank(
+        self,
+        work: Reference | Iterable[Reference] = (),
+        *,
+        sweep: Reference | None = None,
+        hyperparameters: str | Iterable[str] = (),
+        quantile: float = DEFAULT_QUANTILE,
+        include_unfitted: bool = False,
+        seed: int = 0,
+    ) -> "Ranking":
+        """As `marginscope.rank`, for a list of runs or sweeps at their last snapshots, or a sweep's id."""
+        from marginscope.analysis.ranking import Ranking
+
+        parts = [work] if isinstance(work, str | uuid.UUID | Mapping) else list(work)
+        ids, sweeps = [], [_id(sweep)] if sweep else []
+        for part in parts:
+            (sweeps if isinstance(part, Mapping) and "run_ids" in part else ids).append(_id(part))
+        if len(ids) > _MOST_IDS_IN_ADDRESS:
+            limit = f"at most {_MOST_IDS_IN_ADDRESS:,} single runs, not {len(ids):,}"
+            raise InputError(f"One request names {limit}. Pass their sweeps.")
+        options = {"quantile": quantile, "include_unfitted": include_unfitted, "seed": seed}
+        answer = self._server.get(
+            "/compare/ranking", run=ids, sweep=sweeps, hyperparameter=_listed(hyperparameters), **options
+        )
+        return TypeAdapter(Ranking).validate_python(answer)
 
     def import_logits(
         self,

@@ -1,0 +1,111 @@
+"""What a ranking is made from, and what it gives. The API sends the latter as it is."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from marginscope.analysis.ranking import printing
+from marginscope.results import Measure
+
+FITTED_TRAIN_ERROR = 0.01
+
+Setting = bool | int | float | str | None
+LeftOut = Literal[
+    "unfitted", "diverged", "unfinished", "stopped", "no_test_set", "no_margins", "repeated", "missing"
+]
+Score = Literal["tau", "granulated_tau", "mutual_information", "sign_error"]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One run. `settings` is flat, and `left_out` is a cause that its numbers do not show."""
+
+    id: str
+    name: str
+    settings: Mapping[str, Setting] = field(default_factory=dict)
+    measures: Mapping[str, Measure] = field(default_factory=dict)
+    train_error: float | None = None
+    test_error: float | None = None
+    gamma: float | None = None
+    n_train: int | None = None
+    n_test: int | None = None
+    left_out: LeftOut | None = None
+
+
+@dataclass(frozen=True)
+class RankedRun:
+    """A run that was used, with its value of each hyperparameter."""
+
+    id: str
+    name: str
+    excess_risk: float
+    hyperparameters: dict[str, Setting]
+
+
+@dataclass(frozen=True)
+class RankingRow:
+    """One measure's scores, over the `runs` that have it. `reasons` says why a score is null.
+
+    `name` is the measure's, after `1/` for its `reciprocal` and before `/gamma` where it is `divided_by` the
+    margin. The 95% interval of τ comes from drawing what `resampled` names. `granulated_by` has the
+    hyperparameters that have `cells`. `values` and `log10` hold the scored number for each of the ranking's
+    runs: beyond float64 only the latter, and for zero or less only the former.
+    """
+
+    name: str
+    measure: str | None
+    reciprocal: bool
+    divided_by: str | None
+    baseline: bool
+    reads_test_labels: bool
+    runs: int
+    tau: float | None
+    tau_low: float | None
+    tau_high: float | None
+    resampled: Literal["configurations", "runs"] | None
+    granulated_tau: float | None
+    granulated_by: dict[str, float]
+    cells: dict[str, int]
+    mutual_information: float | None
+    sign_error_mean: float | None
+    sign_error_max: float | None
+    environments: int
+    reasons: dict[Score, str]
+    values: list[float | None] = field(repr=False)
+    log10: list[float | None] = field(repr=False)
+
+
+@dataclass(frozen=True, repr=False)
+class Ranking:
+    """Every measure's scores against the excess risk, highest τ first.
+
+    `left_out` lists the other runs' ids by cause, and `summary` counts both in words. `ignored` says why
+    a field that differs among the runs is no hyperparameter. `reason` says why no measure has a score.
+    """
+
+    rows: list[RankingRow]
+    runs: list[RankedRun]
+    left_out: dict[LeftOut, list[str]]
+    configurations: int
+    hyperparameters: list[str]
+    ignored: dict[str, str]
+    quantile: float
+    seed: int
+    summary: str
+    reason: str | None
+    notes: list[str]
+
+    def __getitem__(self, name: str) -> RankingRow:
+        for row in self.rows:
+            if row.name == name:
+                return row
+        raise KeyError(f"The ranking has no row {name!r}. It has: {', '.join(r.name for r in self.rows)}.")
+
+    def __contains__(self, name: object) -> bool:
+        return any(row.name == name for row in self.rows)
+
+    def __repr__(self) -> str:
+        return printing.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return printing.as_html(self)

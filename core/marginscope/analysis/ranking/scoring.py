@@ -1,0 +1,203 @@
+"""From runs to a ranking: which runs count, and a row for each measure."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import get_args
+
+import numpy as np
+
+from marginscope.analysis.density import Floats
+from marginscope.analysis.ranking.hyperparameters import Design, find_design
+from marginscope.analysis.ranking.kendall import FEWEST_UNITS
+from marginscope.analysis.ranking.pairs import count, groups_of
+from marginscope.analysis.ranking.predictors import Predictor, predictors, ranks_of
+from marginscope.analysis.ranking.records import (
+    FITTED_TRAIN_ERROR,
+    Candidate,
+    LeftOut,
+    RankedRun,
+    Ranking,
+    RankingRow,
+    Score,
+)
+from marginscope.analysis.ranking.scorer import Scorer
+from marginscope.errors import InputError
+
+FEWEST_RUNS = FEWEST_UNITS
+# Time and memory grow with the square of it.
+MOST_RUNS = 2000
+
+_CAUSES: dict[LeftOut, str] = {
+    "unfitted": f"did not fit (training error above {FITTED_TRAIN_ERROR:.0%})",
+    "diverged": "diverged",
+    "unfinished": "not finished yet",
+    "stopped": "failed, cancelled or lost",
+    "no_test_set": "without a test set",
+    "no_margins": "without a training or test error",
+    "repeated": "with the spec and the seeds of another",
+    "missing": "not found",
+}
+_SAME_RISK = "The excess risk is the same in all runs, so there is no order to predict."
+
+
+def check_run_count(runs: int) -> None:
+    if runs > MOST_RUNS:
+        raise InputError(f"At most {MOST_RUNS:,} runs can be ranked at once, not {runs:,}.", ("run",))
+
+
+def score_runs(
+    candidates: Sequence[Candidate],
+    *,
+    quantile: float,
+    hyperparameters: Sequence[str] | None = None,
+    include_unfitted: bool = False,
+    seed: int = 0,
+    reading_test_labels: Collection[str] = (),
+) -> Ranking:
+    """`quantile` is the one that the candidates' γ was taken at."""
+    check_run_count(len(candidates))
+    causes = [_why_left_out(run, include_unfitted) for run in candidates]
+    left_out = {
+        cause: [run.id for run, own in zip(candidates, causes, strict=True) if own == cause]
+        for cause in _CAUSES
+        if cause in causes
+    }
+    known = [run for run in candidates if run.left_out != "missing"]
+    used = np.array([cause is None for cause in causes if cause != "missing"], dtype=bool)
+    runs = [run for run, is_used in zip(known, used, strict=True) if is_used]
+    # Runs that are left out still show which fields were varied on their own.
+    design = _among(find_design([run.settings for run in known], hyperparameters), used)
+    # Rounded, so that 0.05 − 0.01 ties with 0.04 − 0.
+    risks = np.array([(run.test_error or 0) - (run.train_error or 0) for run in runs], float).round(12)
+    noise = np.random.default_rng([seed, 0]).random(len(known))[used]
+    reason = None
+    if len(runs) < FEWEST_RUNS:
+        reason = f"Too few runs to score: a ranking needs at least {FEWEST_RUNS}, and has {len(runs)}."
+    elif not np.ptp(risks):
+        reason = _SAME_RISK
+    scored = list(predictors(runs, noise, reading_test_labels))
+    rows = [_unscored(one, reason) for one in scored] if reason else _rows(scored, runs, risks, design, seed)
+    configurations = count(groups_of(design.levels))
+    return Ranking(
+        rows=sorted(rows, key=lambda row: (row.tau is None, -(row.tau or 0))),
+        runs=[
+            RankedRun(run.id, run.name, float(risk), {name: run.settings.get(name) for name in design.names})
+            for run, risk in zip(runs, risks, strict=True)
+        ],
+        left_out=left_out,
+        configurations=configurations,
+        hyperparameters=design.names,
+        ignored=design.ignored,
+        quantile=quantile,
+        seed=seed,
+        summary=_summary(len(runs), configurations, left_out),
+        reason=reason,
+        notes=[] if reason else list(_caveats(runs, design, configurations)),
+    )
+
+
+def _why_left_out(run: Candidate, include_unfitted: bool) -> LeftOut | None:
+    if run.left_out:
+        return run.left_out
+    if run.test_error is None and not run.n_test:
+        return "no_test_set"
+    if run.train_error is None or run.test_error is None:
+        return "no_margins"
+    # Rounded, since 1 − 0.99 is just above 0.01.
+    return "unfitted" if round(run.train_error, 12) > FITTED_TRAIN_ERROR and not include_unfitted else None
+
+
+def _among(design: Design, used: np.ndarray) -> Design:
+    levels = design.levels[used]
+    varies = (levels != levels[:1]).any(axis=0)
+    names = [name for name, kept in zip(design.names, varies, strict=True) if kept]
+    fixed = {name: "It differs only in runs that are left out." for name in design.names if name not in names}
+    return Design(names, levels[:, varies], design.ignored | fixed)
+
+
+def _rows(
+    scored: Sequence[Predictor], runs: Sequence[Candidate], risks: Floats, design: Design, seed: int
+) -> list[RankingRow]:
+    n_test = np.array([run.n_test or 0 for run in runs], dtype=np.float64)
+    by_runs: dict[tuple[int, ...], list[Predictor]] = defaultdict(list)
+    for one in scored:
+        by_runs[tuple(index for index, value in enumerate(one.values) if value.available)].append(one)
+    rows = {}
+    for indices, alike in by_runs.items():
+        having, scorer = list(indices), None
+        for one in alike:
+            ranks = ranks_of([one.values[index] for index in having], one.tolerance)
+            if reason := _why_unscored(one, ranks, risks[having]):
+                rows[one.name] = _unscored(one, reason)
+                continue
+            scorer = scorer or Scorer(
+                risks[having], n_test[having], design.names, design.levels[having], seed
+            )
+            rows[one.name] = scorer.score(_unscored(one, ""), ranks)
+    return [rows[one.name] for one in scored]
+
+
+def _why_unscored(predictor: Predictor, ranks: np.ndarray, risks: Floats) -> str | None:
+    if len(ranks) < FEWEST_RUNS:
+        why = next(value.reason or "" for value in predictor.values if not value.available)
+        few = f"Too few runs have it: a score needs {FEWEST_RUNS}." if len(ranks) else "No run has it."
+        return f"{few} {why}".strip()
+    if not ranks.any():
+        return "It is the same in all runs, so it orders none."
+    return None if np.ptp(risks) else _SAME_RISK
+
+
+def _unscored(predictor: Predictor, reason: str) -> RankingRow:
+    return RankingRow(
+        name=predictor.name,
+        measure=predictor.measure,
+        reciprocal=predictor.reciprocal,
+        divided_by=predictor.divided_by,
+        baseline=predictor.baseline,
+        reads_test_labels=predictor.reads_test_labels,
+        runs=sum(value.available for value in predictor.values),
+        tau=None,
+        tau_low=None,
+        tau_high=None,
+        resampled=None,
+        granulated_tau=None,
+        granulated_by={},
+        cells={},
+        mutual_information=None,
+        sign_error_mean=None,
+        sign_error_max=None,
+        environments=0,
+        reasons=dict.fromkeys(get_args(Score), reason),
+        values=[value.value for value in predictor.values],
+        log10=[value.log10 for value in predictor.values],
+    )
+
+
+def _summary(runs: int, configurations: int, left_out: dict[LeftOut, list[str]]) -> str:
+    total = runs + sum(map(len, left_out.values()))
+    used = f"{runs:,} of {total:,} run{'s' * (total != 1)} used"
+    if runs:
+        used += f", in {configurations:,} configuration{'s' * (configurations != 1)}"
+    causes = "; ".join(f"{len(ids):,} {_CAUSES[cause]}" for cause, ids in left_out.items())
+    return f"{used}. Left out: {causes}." if causes else f"{used}."
+
+
+def _caveats(runs: Sequence[Candidate], design: Design, configurations: int) -> Iterator[str]:
+    repeated = 1 < configurations < len(runs)
+    if repeated and configurations < FEWEST_UNITS:
+        yield (
+            f"With fewer than {FEWEST_UNITS} configurations the intervals resample single runs, "
+            "so they speak for these configurations only."
+        )
+    if repeated and len(design.names) <= 2:
+        yield (
+            "With at most two hyperparameters, the mutual information also conditions on all of them, "
+            "and then asks only whether a measure predicts what the seed does."
+        )
+    if len({run.n_train for run in runs if run.n_train}) > 1:
+        yield (
+            "The training sets differ in size. Measures are not divided by √n, "
+            "and only the spectral complexities over the margin allow for n."
+        )
+    if any((run.train_error or 0) > FITTED_TRAIN_ERROR + 1e-12 for run in runs):
+        yield "Runs that did not fit are included. Their excess risk can be small because they learnt little."
