@@ -31,13 +31,17 @@ class ExamplesData(BaseModel):
     labels: list[_Class]
     source_index: list[Annotated[int, Field(ge=0, lt=2**63)]]
     original_labels: list[_Class]
+    input_margins: list[float | None] | None = Field(
+        default=None, description="Only where they were asked for. An undefined one is null."
+    )
 
     @model_validator(mode="after")
     def _check_columns(self) -> Self:
-        columns = (self.rivals, self.labels, self.source_index, self.original_labels)
-        if any(len(column) != len(self.margins) for column in columns):
+        columns = (self.rivals, self.labels, self.source_index, self.original_labels, self.input_margins)
+        if any(column is not None and len(column) != len(self.margins) for column in columns):
             raise ValueError("every column must have one entry for each margin")
-        if max(map(abs, self.margins)) > float(np.finfo(self.dtype).max):
+        sizes = map(abs, [*self.margins, *filter(None, self.input_margins or ())])
+        if max(sizes) > float(np.finfo(self.dtype).max):
             raise ValueError(f"a margin is too large for {self.dtype}")
         return self
 
@@ -79,11 +83,7 @@ def write(report: "Report") -> dict[str, Any]:
         "measures": {name: _plain(measure) for name, measure in report.measures.items()},
         "layers": [_plain(layer) for layer in report.layers],
         "facts": _plain(report.facts),
-        "examples": {
-            split: {"dtype": examples.margins.dtype.name}
-            | {name: column.tolist() for name, column in vars(examples).items()}
-            for split, examples in report.examples.items()
-        },
+        "examples": {split: _plain_examples(examples) for split, examples in report.examples.items()},
         "notes": list(report.notes),
         "margin_reason": report.margin_reason,
         "custom": {name: _plain(entry) for name, entry in report.custom.items()},
@@ -122,16 +122,25 @@ def _is_consistent(measure: Measure) -> bool:
 
 
 def _plain(part: Measure | Layer | Facts | CatalogEntry) -> dict[str, Any]:
-    return {
-        key: value.item() if isinstance(value, np.generic) else value for key, value in asdict(part).items()
-    }
+    return asdict(
+        part, dict_factory=lambda items: {k: v.item() if isinstance(v, np.generic) else v for k, v in items}
+    )
+
+
+def _plain_examples(examples: Examples) -> dict[str, Any]:
+    columns = {name: column.tolist() for name, column in examples.columns.items()}
+    if examples.input_margins is not None:
+        columns["input_margins"] = np.ma.masked_invalid(examples.input_margins).tolist()
+    return {"dtype": examples.margins.dtype.name} | columns
 
 
 def _examples(columns: ExamplesData) -> Examples:
+    in_input = columns.input_margins
     return Examples(
         margins=np.array(columns.margins, dtype=columns.dtype),
         rivals=np.array(columns.rivals, dtype=np.int32),
         labels=np.array(columns.labels, dtype=np.int32),
         source_index=np.array(columns.source_index, dtype=np.int64),
         original_labels=np.array(columns.original_labels, dtype=np.int32),
+        input_margins=None if in_input is None else np.array(in_input, dtype=columns.dtype),
     )

@@ -10,11 +10,11 @@ import plotly.graph_objects as go
 
 from marginscope.analysis.axis import Axis, ScaleChoice, choose_axis
 from marginscope.analysis.curves import OFF_THE_AXIS, Curve, Kind, axis_range, draw
-from marginscope.analysis.normalizers import RAW, is_spectral
-from marginscope.analysis.summary import Summary, summarize
+from marginscope.analysis.normalizers import RAW, check_applies, is_spectral
+from marginscope.analysis.summary import Summary, summarize_margins
 from marginscope.errors import InputError
-from marginscope.report import Report, missing_margins
-from marginscope.results import SPLITS, Split
+from marginscope.report import Report, missing_input_margins, missing_margins
+from marginscope.results import SPLITS, Space, Split
 
 # Okabe and Ito's colour-blind-safe palette, less the yellow that fades on white.
 _COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -27,15 +27,19 @@ def plot(
     normalizer: str = RAW,
     kind: Kind = "density",
     scale: ScaleChoice = "auto",
+    space: Space = "output",
 ) -> go.Figure:
     """Overlay the reports' margins. A mapping's keys label the curves.
 
     `split` is "train", "test" or "both". `scale` "auto" is "signed_log" where the reports' scales differ
     8-fold, and else "linear". A report that cannot be drawn is left out, with a warning that says why.
+    `space` "input" draws the input margins, which take no normalizer.
     """
     _check_choice("split", split, (*SPLITS, "both"))
     _check_choice("kind", kind, get_args(Kind))
     _check_choice("scale", scale, get_args(ScaleChoice))
+    _check_choice("space", space, get_args(Space))
+    check_applies(normalizer, space)
     labelled = _labelled(reports)
     splits = [name for name in SPLITS if split in (name, "both")]
     found: dict[tuple[str, Split], tuple[Summary, float]] = {}
@@ -51,8 +55,12 @@ def plot(
                 problems.append(f"{label}: {missing_margins(name, report.facts, report.margin_reason)}")
             elif divisor.log10 is None:
                 problems.append(f"{label}: {divisor.reason}")
+            elif not len(margins := report.examples[name].margins_in(space)):
+                problems.append(f"{label}: {missing_input_margins(report.measures)}")
             else:
-                found[label, name] = (summarize(report.examples[name]), divisor.log10)
+                found[label, name] = (summarize_margins(margins), divisor.log10)
+                if undefined := len(report.examples[name]) - len(margins):
+                    problems.append(f"{label}: {undefined:,} {name} input margins are undefined.")
     if not found:
         raise InputError(f"There is nothing to plot. {' '.join(problems)}")
 
@@ -68,7 +76,7 @@ def plot(
         figure.add_trace(_trace(curve, kind, legend, color, dashed=split == "both" and name == "test"))
     for problem in dict.fromkeys(problems):
         warnings.warn(f"Left out of the plot. {problem}", stacklevel=2)
-    return _lay_out(figure, axis, axis_range(curves), normalizer, kind)
+    return _lay_out(figure, axis, axis_range(curves), _axis_title(space, normalizer), kind)
 
 
 def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
@@ -100,11 +108,14 @@ def _trace(curve: Curve, kind: Kind, label: str, color: str, *, dashed: bool) ->
     return go.Scatter(x=x, y=y, mode="lines", name=escape(label, quote=False), line=line)
 
 
-def _lay_out(
-    figure: go.Figure, axis: Axis, limits: tuple[float, float], normalizer: str, kind: Kind
-) -> go.Figure:
+def _axis_title(space: Space, normalizer: str) -> str:
+    if space == "input":
+        return "input margin"
     divisor = f"({normalizer} · ‖X‖₂/n)" if is_spectral(normalizer) else escape(normalizer, quote=False)
-    title = "margin" if normalizer == RAW else f"margin / {divisor}"
+    return "margin" if normalizer == RAW else f"margin / {divisor}"
+
+
+def _lay_out(figure: go.Figure, axis: Axis, limits: tuple[float, float], title: str, kind: Kind) -> go.Figure:
     if axis.scale == "signed_log":
         title += ", signed-log axis"
         positions, labels = zip(*axis.ticks(*limits), strict=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from marginscope.analysis.bounds import DEFAULT_DELTA
 from marginscope.analysis.ramp import DEFAULT_QUANTILE
-from marginscope.results import Measure
+from marginscope.results import Examples, Measure
 
 if TYPE_CHECKING:
     from marginscope.report import Report
@@ -70,17 +70,14 @@ def _contents(report: "Report") -> tuple[list[_Table], list[str]]:
             return measure.basis
         return f"{measure.basis} [{footnotes.setdefault(measure.reason, len(footnotes) + 1)}]"
 
-    splits: list[tuple[str, ...]] = [
-        (split, str(len(examples)), f"{examples.error:.2%}", f"{np.median(examples.margins):.4g}")
-        for split, examples in report.examples.items()
-    ]
     measures: list[tuple[str, ...]] = [(n, format_measure(m), basis(m)) for n, m in report.measures.items()]
     bounds: list[tuple[str, ...]] = [
         (name, format_measure(bound) + (" (vacuous)" if bound.vacuous else ""), basis(bound))
         for name, bound in report.bounds().items()
+        if name != "certificate" or report.facts.posterior is not None
     ]
     tables = [
-        _Table(("split", "examples", "error", "median margin"), splits),
+        _split_table(report),
         _Table(("measure", "value", "basis"), measures),
         _Table((f"bound (q = {DEFAULT_QUANTILE}, delta = {DEFAULT_DELTA})", "value", "basis"), bounds),
         _Table(("layer", "spectral_norm", "norm_2_1", "rho"), _layer_rows(report)),
@@ -89,6 +86,23 @@ def _contents(report: "Report") -> tuple[list[_Table], list[str]]:
     if report.margin_reason and report.margin_reason not in footnotes:
         notes.append(f"No margins: {report.margin_reason}")
     return [table for table in tables if table.rows], notes + [f"Note: {note}" for note in report.notes]
+
+
+def _split_table(report: "Report") -> _Table:
+    in_input = any(examples.input_margins is not None for examples in report.examples.values())
+    rows = []
+    for split, examples in report.examples.items():
+        cells = (split, str(len(examples)), f"{examples.error:.2%}", f"{np.median(examples.margins):.4g}")
+        rows.append((*cells, _input_median(examples)) if in_input else cells)
+    header = ("split", "examples", "error", "median margin")
+    return _Table((*header, "median input margin") if in_input else header, rows)
+
+
+def _input_median(examples: Examples) -> str:
+    defined = examples.margins_in("input")
+    median = f"{np.median(defined):.4g}" if len(defined) else "-"
+    undefined = 0 if examples.input_margins is None else len(examples) - len(defined)
+    return f"{median} ({undefined} undefined)" if undefined else median
 
 
 def _layer_rows(report: "Report") -> list[tuple[str, ...]]:

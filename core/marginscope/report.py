@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+import numpy as np
+
 from marginscope import plain_data, printing
 from marginscope.analysis import normalizers
 from marginscope.analysis.bounds import DEFAULT_DELTA, NO_TEST_SET, BoundInputs
@@ -11,6 +13,7 @@ from marginscope.analysis.density import Floats
 from marginscope.analysis.layers import certified_radii
 from marginscope.analysis.ramp import DEFAULT_QUANTILE, ramp_at, ramp_at_quantile
 from marginscope.catalog import BOUNDS, MEASURES, CatalogEntry
+from marginscope.catalog.measures import INPUT_MARGIN
 from marginscope.errors import InputError
 from marginscope.results import SPLITS, Basis, Bound, Examples, Facts, Layer, Measure, Split
 
@@ -51,6 +54,17 @@ class Report:
     def margins(self, split: Split = "train", normalizer: str = normalizers.RAW) -> Floats:
         """The margins in data order, raw or divided by what a measure gives as a normalizer."""
         return normalizers.normalized(self._examples(split).margins, normalizer, self.divisor(normalizer))
+
+    def input_margins(self, split: Split = "train") -> np.ma.MaskedArray:
+        """First-order distances to the decision boundary, in data order and the model's input units.
+
+        They need "input_margin" among the measures. Where the gradient is zero they are undefined and masked.
+        """
+        found = self._examples(split).input_margins
+        if found is None:
+            reason = missing_input_margins(self.measures)
+            raise InputError(f"There are no {split} input margins. {reason}", ("space",))
+        return np.ma.masked_invalid(found.astype(np.float64))
 
     def divisor(self, normalizer: str) -> Measure:
         """What margins are divided by: R·‖X‖₂/n for a spectral complexity, and any other measure itself."""
@@ -121,3 +135,15 @@ def missing_margins(split: Split, facts: Facts, margin_reason: str | None) -> st
     if split == "test" and not facts.n_test:
         return NO_TEST_SET
     return margin_reason or f"No {split} margins were recorded."
+
+
+def missing_input_margins(measures: Mapping[str, Measure]) -> str:
+    """Why a split that has margins has no input margin that is defined."""
+    if INPUT_MARGIN not in measures:
+        return (
+            f"Input margins were not measured. Name {INPUT_MARGIN} among the measures, "
+            "or measure a finished run further. A run that the server trains gets them at its last snapshot."
+        )
+    if not measures[INPUT_MARGIN].available:
+        return measures[INPUT_MARGIN].reason or ""
+    return "The gradient in the input is zero or not finite at every example."

@@ -2,13 +2,17 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from marginscope.posterior import Posterior
+
 Basis = Literal["exact", "theorem", "heuristic", "unavailable"]
 Split = Literal["train", "test"]
+# Where a margin is measured: between logits, or as a distance between inputs.
+Space = Literal["output", "input"]
 
 SPLITS: tuple[Split, ...] = ("train", "test")
 
@@ -116,6 +120,8 @@ class Facts:
     linear_without_bias: bool = False
     # √(mean ‖f(x)‖²) over the training set.
     logit_rms: float | None = None
+    # What the certificate rests on, where a posterior was optimized.
+    posterior: Posterior | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,6 +133,8 @@ class Examples:
     labels: NDArray[np.int32]
     source_index: NDArray[np.int64]
     original_labels: NDArray[np.int32]
+    # Only where they were asked for, with NaN for an undefined one.
+    input_margins: NDArray[np.floating] | None = None
 
     def __len__(self) -> int:
         return len(self.margins)
@@ -134,7 +142,22 @@ class Examples:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Examples):
             return NotImplemented
-        return all(np.array_equal(array, getattr(other, name)) for name, array in vars(self).items())
+        own, others = self.columns, other.columns
+        return own.keys() == others.keys() and all(
+            np.array_equal(array, others[name], equal_nan=True) for name, array in own.items()
+        )
+
+    @property
+    def columns(self) -> dict[str, NDArray[Any]]:
+        """The arrays that it has, by name."""
+        return {name: array for name, array in vars(self).items() if array is not None}
+
+    def margins_in(self, space: Space) -> NDArray[np.floating]:
+        """Those that are defined. Input margins that were not measured give none."""
+        if space == "output":
+            return self.margins
+        known = self.margins[:0] if self.input_margins is None else self.input_margins
+        return known[~np.isnan(known)]
 
     @property
     def error(self) -> float:

@@ -8,15 +8,20 @@ from sqlalchemy import insert, select
 
 from marginscope.catalog import CatalogEntry
 from marginscope.data.dataset import Dataset, LabelledInputs
+from marginscope.posterior import Posterior
 from marginscope.report import Measure
 from marginscope.specs import SweepSpec
 from marginscope_backend.store import checkpoints, datasets, jobs, reports, run_extending, runs, sweeps
 from marginscope_backend.store.tables import metadata
 from marginscope_backend.store.tables.runs import trackers
-from tests.analysis.reports import deep_report, make_report, normal
+from tests.analysis.reports import deep_report, examples, make_report, normal
 
 TRACKED = "7e57ab1e-0000-4000-8000-000000000001"
 FORMULA = '=HYPERLINK("http://a.example"); ü, 漢'
+INPUT_MARGINS = np.float32([0.5, np.nan, -0.25, 2, 0.125, 1])
+POSTERIOR = Posterior(
+    kl=1.5, n_bound=4, n_prior=2, ln_priors=3.0, draws=400, train_error=0.25, test_error=0.3
+)
 
 # What an archive leaves out, as it means nothing on another server.
 LOCAL_TABLES = {"jobs", "workers", "server_state", "idempotency_keys"}
@@ -55,6 +60,8 @@ def _train(store, status, reason):
         claim = jobs.claim(connection, "worker", ["any"])
         for epoch in (0, 3):
             report = make_report(normal(6, seed=epoch), normal(6, seed=9), measures={"zero": 0.0})
+            if epoch and reason:
+                report = _with_extras(report)
             reports.save_report(connection, claim.run_id, epoch, replace(report, notes=("Noted.",)))
         reports.save_scalars(
             connection, claim.run_id, {1: {"train_loss": 0.1 + 0.2}, 2: {"train_loss": None}}
@@ -67,6 +74,16 @@ def _train(store, status, reason):
         )
         jobs.finish(connection, claim, status, reason)
     return claim.run_id
+
+
+def _with_extras(report):
+    train = examples(report.examples["train"].margins, input_margins=INPUT_MARGINS)
+    return replace(
+        report,
+        measures=report.measures | {"input_margin": Measure.of(0.5)},
+        facts=replace(report.facts, posterior=POSTERIOR),
+        examples=report.examples | {"train": train},
+    )
 
 
 def _track(connection):

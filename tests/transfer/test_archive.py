@@ -11,6 +11,7 @@ import pytest
 
 from marginscope.catalog import CatalogEntry
 from marginscope.data.dataset import Dataset
+from marginscope.posterior import Posterior
 from marginscope.report import Examples, Facts, Layer, Measure
 from marginscope_backend.store import datasets, jobs, runs
 from marginscope_backend.transfer.archive import records
@@ -75,12 +76,13 @@ def test_the_furnished_store_uses_every_column(source):
         (Measure, records.MeasureRecord),
         (Layer, records.LayerRecord),
         (Facts, records.FactsRecord),
+        (Posterior, records.PosteriorRecord),
         (CatalogEntry, records.CustomMeasureRecord),
     ],
 )
 def test_the_format_has_every_field_of_a_report(kind, record):
     assert {field.name for field in fields(kind)} <= set(record.model_fields)
-    assert len(fields(Examples)) == 5
+    assert len(fields(Examples)) == 6
 
 
 def test_there_and_back_without_loss(source, api, store, tmp_path):
@@ -111,12 +113,18 @@ def test_a_damaged_or_newer_archive_leaves_nothing(source, api, store):
         "damaged or incomplete": content[:-30],
         "not an archive of runs": b"label,margin\n",
         f"it has no {MANIFEST}": repacked(content, lambda files: files.pop(MANIFEST), sign=False),
-        "has version 2 of the archive format": repacked(
-            content, replacing(MANIFEST, b'"version":1', b'"version":2,"x":1')
+        "has version 3 of the archive format": repacked(
+            content, replacing(MANIFEST, b'"version":2', b'"version":3,"x":1')
         ),
         "does not match its digest": repacked(content, replacing(last, b"-2.5", b"-3.5"), sign=False),
         f"{margins} is missing": repacked(content, lambda files: files.pop(margins)),
         "does not hold the margins of 3": repacked(content, replacing(margins, b"rivals", b"rivalz")),
+        "does not hold the input margins of 6": repacked(
+            content, replacing(f"runs/{ids[1]}/margins-1-train.safetensors", b"\0\0\xc0\x7f", b"\0\0\x80\x7f")
+        ),
+        "posterior's kl should be from 0": repacked(
+            content, replacing(f"runs/{ids[1]}/run.json", b'"kl":1.5', b'"kl":-1.5')
+        ),
         "should be finite": repacked(content, replacing(last, b"-2.5", b"NaN")),
         "contradict each other": repacked(content, replacing(last, b"-2.5", b"2.5")),
         "id: String should match": repacked(content, replacing(last, TRACKED.encode(), b"../../elsewhere")),

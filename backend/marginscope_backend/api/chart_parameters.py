@@ -6,6 +6,7 @@ from fastapi import Depends, Path, Query
 from pydantic import Field, StringConstraints
 
 from marginscope.errors import InputError
+from marginscope.results import Space
 from marginscope_backend.api.deps import SettingsDep
 from marginscope_backend.charts.selection import Selection
 from marginscope_backend.store.history import LAST, When
@@ -19,6 +20,10 @@ Finite = Annotated[float, Field(allow_inf_nan=False)]
 
 RunId = Annotated[str, Path(pattern=_NO_NUL)]
 Normalizer = Annotated[Name, Query(description="`none`, or the name of a measure.")]
+MarginSpace = Annotated[
+    Space,
+    Query(description="`input` for input margins, which need the measure `input_margin` and no normalizer."),
+]
 Delta = Annotated[float, Query(gt=0, lt=1, description="A bound holds with probability 1 − δ.")]
 LadderQuantile = Annotated[
     float,

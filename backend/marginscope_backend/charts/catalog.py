@@ -17,6 +17,11 @@ _MATH = '<math xmlns="http://www.w3.org/1998/Math/MathML" display="inline">{}</m
 _TRAINER_SCALARS = {
     "train_loss": ("Training loss", "The mean loss over an epoch's batches."),
     "learning_rate": ("Learning rate", "The step size at an epoch's last step."),
+    "posterior_kl": ("KL of the posterior", "KL(Q‖P) in nats, while a certificate is optimized."),
+    "certificate_estimate": (
+        "Certificate, running estimate",
+        "A heuristic guess at the certificate during its optimization. It is no bound.",
+    ),
 }
 
 

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 from marginscope.analysis import curves
 from marginscope.analysis.axis import ScaleChoice, choose_axis
-from marginscope.analysis.normalizers import divisor, measures_behind
-from marginscope.report import Split, missing_margins
+from marginscope.analysis.normalizers import check_applies, divisor, measures_behind
+from marginscope.catalog.measures import INPUT_MARGIN
+from marginscope.report import Split, missing_input_margins, missing_margins
+from marginscope.results import Space
 from marginscope_backend.api.schemas.distributions import (
     Curve,
     CurveBand,
@@ -18,6 +20,7 @@ from marginscope_backend.charts.curves import Distribution, describe_axis, draw,
 from marginscope_backend.charts.selection import Selection
 from marginscope_backend.store import Store
 from marginscope_backend.store.history import StoredSnapshot, When, load_histories
+from marginscope_backend.store.history_summaries import SUMMARY_NAMES
 
 # Limits on a response with all epochs. Longer histories are thinned evenly.
 MOST_CURVES = 5000
@@ -35,14 +38,16 @@ def overlay(
     kind: curves.Kind,
     scale: ScaleChoice,
     when: When,
+    space: Space = "output",
 ) -> MarginOverlay:
+    check_applies(normalizer, space)
     splits = list(dict.fromkeys(splits))
     most = min(MOST_SNAPSHOTS, max(MOST_CURVES // (len(selection.runs) * len(splits)), 2))
-    stored = load_histories(
-        store, selection.runs, when, measures=measures_behind(normalizer), splits=splits, most=most
-    )
+    measures = [INPUT_MARGIN] if space == "input" else measures_behind(normalizer)
+    summaries = [SUMMARY_NAMES[split, space] for split in splits]
+    stored = load_histories(store, selection.runs, when, measures=measures, splits=summaries, most=most)
     found = {
-        (run, split): [(s.epoch, _distribution(s, split, normalizer)) for s in history.snapshots]
+        (run, split): [(s.epoch, _distribution(s, split, space, normalizer)) for s in history.snapshots]
         for run, history in stored.items()
         for split in splits
     }
@@ -68,6 +73,7 @@ def overlay(
     ]
     return MarginOverlay(
         kind=kind,
+        space=space,
         normalizer=normalizer,
         axis=describe_axis(axis, [curve for own in frames.values() for _, curve in own if curve]),
         epochs=sorted({epoch for own in frames.values() for epoch, _ in own}),
@@ -76,12 +82,21 @@ def overlay(
     )
 
 
-def _distribution(snapshot: StoredSnapshot, split: Split, normalizer: str) -> Distribution | str:
+def _distribution(
+    snapshot: StoredSnapshot, split: Split, space: Space, normalizer: str
+) -> Distribution | str:
     """Or the reason why there is none."""
-    if split not in snapshot.summaries:
+    summary = snapshot.summaries.get(SUMMARY_NAMES[split, space])
+    if summary is None:
+        error = snapshot.train_error if split == "train" else snapshot.test_error
+        if space == "input" and error is not None:
+            return missing_input_margins(snapshot.measures)
         return missing_margins(split, snapshot.facts, snapshot.margin_reason)
+    if space == "input":
+        examples = snapshot.facts.n_train if split == "train" else snapshot.facts.n_test
+        return Distribution(summary, 0.0, undefined=examples - summary.count)
     by = divisor(normalizer, snapshot.measures, snapshot.facts.n_train)
-    return (by.reason or "") if by.log10 is None else Distribution(snapshot.summaries[split], by.log10)
+    return (by.reason or "") if by.log10 is None else Distribution(summary, by.log10)
 
 
 def _bands(members: Sequence[_Frames], kind: curves.Kind, when: When) -> list[CurveBand]:

@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 
 from marginscope.analysis.axis import Axis, ScaleChoice, choose_axis
 from marginscope.analysis.curves import Kind
-from marginscope.analysis.normalizers import divisor
+from marginscope.analysis.normalizers import check_applies, divisor
 from marginscope.analysis.summary import summarize_margins
-from marginscope.report import Examples, Split, missing_margins
-from marginscope_backend.api.schemas.distributions import MarginSubsets, Subset
+from marginscope.report import Examples, Split, missing_input_margins, missing_margins
+from marginscope.results import Space
+from marginscope_backend.api.schemas.distributions import Curve, MarginSubsets, Subset
 from marginscope_backend.charts.curves import Distribution, describe_axis, draw
 from marginscope_backend.store import Store
 from marginscope_backend.store.history_examples import NoSnapshotError, load_snapshot
@@ -26,13 +27,16 @@ def margin_subsets(
     run_id: str,
     by: By,
     split: Split,
+    space: Space,
     normalizer: str,
     kind: Kind,
     scale: ScaleChoice,
     epoch: float,
 ) -> MarginSubsets:
+    check_applies(normalizer, space)
     result = MarginSubsets(
         kind=kind,
+        space=space,
         normalizer=normalizer,
         axis=describe_axis(Axis("linear", 0), []),
         epoch=None,
@@ -53,15 +57,24 @@ def margin_subsets(
     if divided_by.log10 is None:
         return result.model_copy(update={"reason": divided_by.reason})
     examples = report.examples[split]
+    margins = examples.input_margins if space == "input" else examples.margins
+    if margins is None or np.isnan(margins).all():
+        return result.model_copy(update={"reason": missing_input_margins(report.measures)})
     parts = _by_class(examples, snapshot.class_names) if by == "class" else _by_corruption(examples)
     if isinstance(parts, str):
         return result.model_copy(update={"reason": parts})
 
     # The whole split sets the axis: a class of a few examples says little about the scale.
-    axis, drawn = choose_axis([(summarize_margins(examples.margins), divided_by.log10)], scale), []
+    axis, drawn = choose_axis([(summarize_margins(examples.margins_in(space)), divided_by.log10)], scale), []
     for name, label, members in parts:
-        distribution = Distribution(summarize_margins(examples.margins[members]), divided_by.log10)
-        sent, curve = draw(distribution, snapshot.epoch, axis, kind)
+        defined = margins[members][~np.isnan(margins[members])]
+        undefined = len(members) - len(defined)
+        if len(defined):
+            distribution = Distribution(summarize_margins(defined), divided_by.log10, undefined)
+            sent, curve = draw(distribution, snapshot.epoch, axis, kind)
+        else:
+            reason = missing_input_margins(report.measures)
+            sent, curve = Curve(epoch=snapshot.epoch, undefined=undefined, reason=reason), None
         if len(parts) > MOST_DRAWN:
             sent.x, sent.y = [], []
         result.subsets.append(Subset(name=name, label=label, curve=sent))

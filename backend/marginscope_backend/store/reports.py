@@ -4,22 +4,26 @@ import hashlib
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from safetensors import numpy as safetensors
 from sqlalchemy import Connection, Row, Table, delete, func, insert, literal, select, update
 
-from marginscope.analysis.summary import SUMMARY_VERSION, summarize
+from marginscope.analysis.summary import SUMMARY_VERSION, summarize_margins
 from marginscope.catalog import CatalogEntry
 from marginscope.errors import NotFoundError
+from marginscope.posterior import Posterior
 from marginscope.report import Examples, Facts, Layer, Measure, Report, Split
+from marginscope.results import Space
 from marginscope_backend.store.database import upsert
 from marginscope_backend.store.fields import index_measures
+from marginscope_backend.store.history_summaries import SUMMARY_NAMES
 from marginscope_backend.store.tables import snapshots as t
 from marginscope_backend.store.tables.runs import runs
 
 _FACTS = frozenset(field.name for field in fields(Facts))
+_POSTERIOR = frozenset(field.name for field in fields(Posterior))
 _PER_RUN_ARRAYS = ("source_index", "labels", "original_labels")
 
 
@@ -27,7 +31,7 @@ _PER_RUN_ARRAYS = ("source_index", "labels", "original_labels")
 class _PackedSplit:
     example_set: bytes
     margins: bytes
-    summary: bytes
+    summaries: dict[Space, bytes]
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,10 @@ def snapshot_rows(epoch: float, packed: PackedReport) -> dict[Table, list[dict[s
         if all(row["digest"] != digest for row in rows[t.example_sets]):
             rows[t.example_sets].append({"digest": digest, "arrays": part.example_set})
         rows[t.margins].append(of_split | {"example_set": digest, "arrays": part.margins})
-        rows[t.summaries].append(of_split | {"version": SUMMARY_VERSION, "content": part.summary})
+        rows[t.summaries] += [
+            at | {"split": SUMMARY_NAMES[split, space], "version": SUMMARY_VERSION, "content": content}
+            for space, content in part.summaries.items()
+        ]
     return rows
 
 
@@ -130,7 +137,10 @@ def load_report(connection: Connection, run_id: str, epoch: float) -> Report:
 
 def read_facts(stored: Mapping[str, Any]) -> Facts:
     """A home may hold facts that another version wrote, and this one does not know."""
-    return Facts(**{name: value for name, value in stored.items() if name in _FACTS})
+    known = {name: value for name, value in stored.items() if name in _FACTS}
+    if posterior := known.get("posterior"):
+        known["posterior"] = Posterior(**{name: x for name, x in posterior.items() if name in _POSTERIOR})
+    return Facts(**known)
 
 
 def load_measures(connection: Connection, run_id: str, epoch: float) -> dict[str, Measure]:
@@ -196,11 +206,11 @@ def _lock_run(connection: Connection, run_id: str) -> None:
 
 
 def _pack_split(examples: Examples) -> _PackedSplit:
-    arrays = {
-        name: np.ascontiguousarray(array) for name, array in vars(examples).items() if array is not None
-    }
+    arrays = {name: np.ascontiguousarray(array) for name, array in examples.columns.items()}
     per_run = {name: arrays.pop(name) for name in _PER_RUN_ARRAYS}
-    return _PackedSplit(safetensors.save(per_run), safetensors.save(arrays), summarize(examples).to_bytes())
+    defined = {space: examples.margins_in(space) for space in get_args(Space)}
+    summaries = {space: summarize_margins(found).to_bytes() for space, found in defined.items() if len(found)}
+    return _PackedSplit(safetensors.save(per_run), safetensors.save(arrays), summaries)
 
 
 def _columns_for(record: type[Layer | Measure], row: Row[Any]) -> dict[str, Any]:

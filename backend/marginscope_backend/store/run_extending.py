@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from sqlalchemy import Connection, Row
 
 from marginscope.catalog import MEASURES
 from marginscope.errors import ConflictError, InputError
+from marginscope.report import Examples, Report
 from marginscope.specs import RunSpec
 from marginscope.specs.run import MAX_NAME
 from marginscope.specs.training import MAX_EPOCHS
@@ -93,6 +95,27 @@ def request_measures(connection: Connection, run_id: str, names: Sequence[str]) 
     run = runs.get_run(connection, run_id, keep=True)
     _last_checkpoint(connection, run, "measured further")
     jobs.enqueue(connection, run_id, run.spec["device"], "measure", {"measures": list(dict.fromkeys(names))})
+
+
+def extended(stored: Report, fresh: Report) -> Report:
+    """A snapshot with further measures. Numbers that users may have quoted stay: only gaps are filled."""
+    kept = {name: measure for name, measure in stored.measures.items() if measure.available}
+    chained = stored if stored.layers or not fresh.layers else fresh
+    return replace(
+        stored,
+        measures=stored.measures | fresh.measures | kept,
+        layers=chained.layers,
+        facts=replace(chained.facts, posterior=stored.facts.posterior),
+        examples={split: _joined(own, fresh.examples.get(split)) for split, own in stored.examples.items()},
+    )
+
+
+def _joined(stored: Examples, fresh: Examples | None) -> Examples:
+    if stored.input_margins is not None or fresh is None or fresh.input_margins is None:
+        return stored
+    if not np.array_equal(stored.source_index, fresh.source_index):
+        raise ConflictError("The run's last snapshot holds other examples than its spec gives here.")
+    return replace(stored, input_margins=fresh.input_margins.astype(stored.margins.dtype))
 
 
 def _last_checkpoint(connection: Connection, run: Row[Any], purpose: str) -> Checkpoint:

@@ -10,6 +10,7 @@ import numpy as np
 from sqlalchemy import Connection, select
 
 from marginscope.analysis.normalizers import RAW
+from marginscope.catalog.measures import INPUT_MARGIN
 from marginscope.errors import InputError, NotFoundError
 from marginscope.report import Measure, Report, Split
 from marginscope_backend.store import Store, run_queries
@@ -69,7 +70,9 @@ def margins_csv(
     """A row for each example of each chosen snapshot. A number takes the last one at or before it."""
     classes = ["source_index", "label", "class_name", "original_label", "prediction"]
     normalized = [] if normalizer == RAW else ["normalizer", "normalized_margin"]
-    yield header(["run_id", "run_name", "epoch", "split", *classes, "margin", *normalized])
+    in_input = _any_has_input_margins(store, run_ids)
+    margins = ["margin", *normalized, *([INPUT_MARGIN] if in_input else [])]
+    yield header(["run_id", "run_name", "epoch", "split", *classes, *margins])
     for run_id in run_ids:
         query = select(t.snapshots.c.epoch).filter_by(run_id=run_id).order_by(t.snapshots.c.epoch)
         with store.read() as connection:
@@ -81,7 +84,16 @@ def margins_csv(
                 continue
             for split in (split for split in splits if split in snapshot.report.examples):
                 lead = ",".join(map(cell, (run_id, name, _epoch(chosen), split)))
-                yield from _example_lines(lead, snapshot, split, normalizer)
+                yield from _example_lines(lead, snapshot, split, normalizer, in_input)
+
+
+def _any_has_input_margins(store: Store, run_ids: Sequence[str]) -> bool:
+    measured = select(t.measures.c.run_id).filter_by(name=INPUT_MARGIN).limit(1)
+    with store.read() as connection:
+        return any(
+            connection.scalar(measured.where(t.measures.c.run_id.in_(run_ids[start : start + _RUNS_AT_ONCE])))
+            for start in range(0, len(run_ids), _RUNS_AT_ONCE)
+        )
 
 
 def _name_of(connection: Connection, run_id: str) -> str | None:
@@ -126,7 +138,9 @@ def _numbers_of(connection: Connection, run_id: str) -> list[tuple[Any, ...]]:
     ]
 
 
-def _example_lines(lead: str, snapshot: WholeSnapshot, split: Split, normalizer: str) -> Iterator[str]:
+def _example_lines(
+    lead: str, snapshot: WholeSnapshot, split: Split, normalizer: str, in_input: bool
+) -> Iterator[str]:
     examples, names = snapshot.report.examples[split], dict(enumerate(map(cell, snapshot.class_names)))
     predictions, normalized = examples.predictions, _normalized(snapshot.report, split, normalizer)
 
@@ -149,7 +163,14 @@ def _example_lines(lead: str, snapshot: WholeSnapshot, split: Split, normalizer:
                 repeat(cell(normalizer)),
                 repeat("") if normalized is None else map(str, normalized[rows].tolist()),
             ]
+        if in_input:
+            found = examples.input_margins
+            columns.append(repeat("") if found is None else map(_or_empty, found[rows].tolist()))
         yield "".join(",".join(row) + "\r\n" for row in zip(*columns, strict=False))
+
+
+def _or_empty(value: float) -> str:
+    return "" if math.isnan(value) else str(value)
 
 
 def _normalized(report: Report, split: Split, normalizer: str) -> np.ndarray | None:

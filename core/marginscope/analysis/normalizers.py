@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from marginscope.analysis.density import Floats
 from marginscope.catalog import MEASURES
 from marginscope.errors import InputError
-from marginscope.results import Measure, power_of_ten
+from marginscope.results import Measure, Space, power_of_ten
 
 RAW = "none"
 NO_TRAINING_SET = "There are no training examples."
@@ -24,6 +24,14 @@ def measures_behind(normalizer: str) -> list[str]:
     if normalizer == RAW:
         return []
     return [normalizer, "data_norm"] if is_spectral(normalizer) else [normalizer]
+
+
+def check_applies(normalizer: str, space: Space) -> None:
+    if space == "input" and normalizer != RAW:
+        raise InputError(
+            "Input margins take no normalizer: their gradient has already removed the scale of the weights.",
+            ("normalizer",),
+        )
 
 
 def look_up(measures: Mapping[str, Measure], name: str) -> Measure:

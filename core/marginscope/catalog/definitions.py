@@ -29,6 +29,14 @@ DEFINITIONS = by_name(
         description="With any other measure as the normalizer.",
     ),
     _margins(
+        "input_space_margin",
+        "Input margin",
+        r"\frac{f_y - f_j}{\lVert \nabla_x (f_y - f_j) \rVert_2}",
+        "Jiang et al. 2019",
+        description="The first-order ℓ2 distance to the boundary with the top other class j, in the "
+        "model's input units. It is undefined where the gradient is zero.",
+    ),
+    _margins(
         "density",
         "Density",
         r"\frac{1}{n h} \sum_i \varphi\left(\frac{m - m_i}{h}\right)",

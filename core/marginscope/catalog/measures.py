@@ -8,7 +8,15 @@ _spectral = partial(CatalogEntry, family="Spectral")
 _weights = partial(CatalogEntry, family="Weights and paths")
 _fisher_rao = partial(CatalogEntry, family="Fisher-Rao")
 _comparison = partial(CatalogEntry, family="Comparison norms", source=f"{LIANG}, Theorem 3.2")
+_flatness = partial(
+    CatalogEntry, family="Flatness", source="Jiang et al. 2020", basis="heuristic", default=False
+)
 _data = partial(CatalogEntry, family="Data and noise")
+
+# Asking for this measure also keeps each example's input margin, in both splits.
+INPUT_MARGIN = "input_margin"
+# Most measures are complexities, where more predicts a larger excess risk. These predict a smaller one.
+LARGER_IS_SAFER = frozenset({INPUT_MARGIN})
 
 
 def _complexity(b: str) -> str:
@@ -156,6 +164,34 @@ MEASURES = by_name(
         r"\sqrt{\mathrm{mean} \left[\lVert x \rVert_\infty^2 \prod_t d(a_t; \infty \to \infty)^2\right]}"
         r" \prod_i \lVert A_i \rVert_{\infty \to \infty}",
         description="The induced norm at ∞→∞. For ReLU MLPs without biases.",
+    ),
+    _flatness(
+        "sharpness",
+        "Sharpness",
+        r"1 / \sigma^2",
+        description="σ is the largest standard deviation of Gaussian noise on all parameters "
+        "that raises the mean training error by at most 0.1.",
+    ),
+    _flatness(
+        "flatness_origin",
+        "Flatness from the origin",
+        r"\frac{\lVert \theta \rVert_2^2}{4 \sigma^2}",
+        description="The size of the weights against the noise that they tolerate. Lower is flatter.",
+    ),
+    _flatness(
+        "flatness_init",
+        "Flatness from initialization",
+        r"\frac{\lVert \theta - \theta^0 \rVert_2^2}{4 \sigma^2}",
+        description="The same for the distance from the initial weights, which it needs.",
+    ),
+    _data(
+        INPUT_MARGIN,
+        "Median input margin",
+        r"\mathrm{median} \frac{f_y - f_j}{\lVert \nabla_x (f_y - f_j) \rVert_2}",
+        "Jiang et al. 2019",
+        default=False,
+        description="The training median of the first-order distance to the decision boundary, in the "
+        "model's input units. Asking for it also keeps each example's input margin, in both splits.",
     ),
     _data(
         "data_norm",

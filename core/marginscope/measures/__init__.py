@@ -1,7 +1,16 @@
 """One function for each measure. Each takes a `Context` and gives a number."""
 
 # Importing a family registers its measures.
-from marginscope.measures import comparison, fisher_rao, noise_probe, path_norms, sizes, spectral  # noqa: F401
+from marginscope.measures import (  # noqa: F401
+    comparison,
+    fisher_rao,
+    input_margins,
+    noise_probe,
+    path_norms,
+    sharpness,
+    sizes,
+    spectral,
+)
 from marginscope.measures.context import Context
 from marginscope.measures.registry import register_measure
 

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from marginscope.catalog.measures import INPUT_MARGIN
 from marginscope.measures import Context
 from marginscope.measures.fisher_rao import FISHER_RAO_MEASURES
+from marginscope.measures.input_margins import input_margins
 from marginscope.measures.registry import CUSTOM, choose
 from marginscope.measuring.preparing import prepared
 from marginscope.measuring.sources import Source
@@ -65,7 +67,7 @@ def measure(
             layers=layers,
             facts=facts,
             examples={
-                split: _examples(context, split, source)
+                split: _examples(context, split, source, in_input=INPUT_MARGIN in names)
                 for split, source in sources.items()
                 if not reasons[split]
             },
@@ -85,14 +87,18 @@ def _test_repeats_train(context: Context) -> bool:
     train, test = context.evaluation("train"), context.evaluation("test")
     # Rescaled or standardized sets can have equal norms by design, but not equal margins too.
     same_size = (train.count, train.log_input_squares) == (test.count, test.log_input_squares)
-    return same_size and np.array_equal(np.concatenate(train.margins), np.concatenate(test.margins))
+    return same_size and np.array_equal(train.columns.margins, test.columns.margins)
 
 
-def _examples(context: Context, split: Split, source: Source) -> Examples:
-    done = context.evaluation(split)
-    labels = np.concatenate(done.labels)
+def _examples(context: Context, split: Split, source: Source, in_input: bool) -> Examples:
+    done = context.evaluation(split).columns
     return Examples(
-        context.margins(split), np.concatenate(done.rivals), labels, source.positions, labels.copy()
+        margins=done.margins,
+        rivals=done.rivals,
+        labels=done.labels,
+        source_index=source.positions,
+        original_labels=done.labels.copy(),
+        input_margins=context.shared(input_margins).by_split.get(split) if in_input else None,
     )
 
 

@@ -16,6 +16,7 @@ from marginscope_backend.api.chart_parameters import (
     Epoch,
     Epochs,
     LadderQuantile,
+    MarginSpace,
     Name,
     Normalizer,
     SelectionDep,
@@ -52,13 +53,14 @@ def compare_margins(
     kind: Kind = "density",
     scale: ScaleChoice = "auto",
     epoch: Epochs = "last",
+    space: MarginSpace = "output",
 ) -> MarginOverlay:
     """Margin distributions on one axis. `auto` is signed-log where the runs' scales differ 8-fold.
 
     With all epochs, curves have half the points, and a run's snapshots are thinned evenly beyond 120,
     or beyond 5,000 curves in all.
     """
-    return margins.overlay(store, selection, split or ["train"], normalizer, kind, scale, when(epoch))
+    return margins.overlay(store, selection, split or ["train"], normalizer, kind, scale, when(epoch), space)
 
 
 @router.get("/history")

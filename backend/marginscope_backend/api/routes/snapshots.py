@@ -8,11 +8,19 @@ from fastapi.responses import JSONResponse
 from marginscope.analysis.axis import ScaleChoice
 from marginscope.analysis.bounds import DEFAULT_DELTA
 from marginscope.analysis.curves import Kind
-from marginscope.analysis.normalizers import RAW
+from marginscope.analysis.normalizers import RAW, check_applies
 from marginscope.errors import InputError, NotFoundError
 from marginscope.plain_data import ReportData
 from marginscope.report import Split
-from marginscope_backend.api.chart_parameters import Delta, Epoch, Finite, Normalizer, RunId, at_or_before
+from marginscope_backend.api.chart_parameters import (
+    Delta,
+    Epoch,
+    Finite,
+    MarginSpace,
+    Normalizer,
+    RunId,
+    at_or_before,
+)
 from marginscope_backend.api.deps import StoreDep
 from marginscope_backend.api.schemas.distributions import MarginSubsets
 from marginscope_backend.api.schemas.snapshots import (
@@ -62,15 +70,23 @@ def get_margins(
     split: Split = "train",
     epoch: ExactEpoch = "last",
     normalizer: Normalizer = RAW,
+    space: MarginSpace = "output",
 ) -> Margins:
     """Every example's margin. It is a 422 with the reason where they are unavailable, or beyond float64."""
+    check_applies(normalizer, space)
     snapshot = load_snapshot(store, run_id, at_or_before(epoch))
+    report = snapshot.report
+    margins = (
+        report.input_margins(split) if space == "input" else report.margins(split, normalizer)
+    ).tolist()
     return Margins(
-        margins=snapshot.report.margins(split, normalizer).tolist(),
+        margins=margins,
+        undefined=margins.count(None),
         epoch=snapshot.epoch,
         split=split,
+        space=space,
         normalizer=normalizer,
-        divisor=number(snapshot.report.divisor(normalizer)),
+        divisor=number(report.divisor(normalizer)),
     )
 
 
@@ -108,9 +124,12 @@ def get_margin_subsets(
     kind: Kind = "density",
     scale: ScaleChoice = "auto",
     epoch: Epoch = "last",
+    space: MarginSpace = "output",
 ) -> MarginSubsets:
     """Margin distributions by label, or of the examples whose label was kept against those changed."""
-    return subsets.margin_subsets(store, run_id, by, split, normalizer, kind, scale, at_or_before(epoch))
+    return subsets.margin_subsets(
+        store, run_id, by, split, space, normalizer, kind, scale, at_or_before(epoch)
+    )
 
 
 @router.get("/examples")

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from marginscope.analysis.curves import Kind
-from marginscope.results import Split
+from marginscope.results import Space, Split
 from marginscope_backend.api.schemas.snapshots import Number
 
 
@@ -33,6 +33,7 @@ class Curve(BaseModel):
     y: list[float] = []
     outside: float = Field(0.0, description="The share of the mass that lies beyond the points.")
     count: int = Field(0, description="The number of examples.")
+    undefined: int = Field(0, description="Further examples, left out as their input margin is undefined.")
     error: float | None = Field(None, description="The share of margins that are not positive.")
     quartiles: list[float] = Field([], description="The three quartiles, as positions on the axis.")
     log10_divisor: float | None = Field(None, description="What the raw margins were divided by.")
@@ -70,6 +71,7 @@ class MarginOverlay(BaseModel):
     """The margin distributions of many runs, on one axis."""
 
     kind: Kind
+    space: Space
     normalizer: str
     axis: MarginAxis
     epochs: list[float] = Field(description="Every epoch that some curve has: the stops of a slider.")
@@ -87,6 +89,7 @@ class MarginSubsets(BaseModel):
     """One snapshot's margins by class, or clean against corrupted. Each curve has a mass of 1."""
 
     kind: Kind
+    space: Space
     normalizer: str
     axis: MarginAxis
     epoch: float | None

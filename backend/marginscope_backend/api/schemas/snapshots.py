@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, Field
 
-from marginscope.results import Basis, Split
+from marginscope.results import Basis, Space, Split
 
 
 class Number(BaseModel):
@@ -53,9 +53,11 @@ class SnapshotList(BaseModel):
 class Margins(BaseModel):
     """One split's margins, in data order."""
 
-    margins: list[float]
+    margins: list[float | None] = Field(description="Only an input margin can be null: it is undefined.")
+    undefined: int = Field(description="How many are null.")
     epoch: float
     split: Split
+    space: Space
     normalizer: str
     divisor: Number = Field(description="What the raw margins were divided by.")
 

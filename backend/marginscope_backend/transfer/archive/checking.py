@@ -73,6 +73,7 @@ def _examples(archive: ArchiveReader, files: r.SplitRecord, count: int) -> Examp
         arrays = load(contents[0]) | load(contents[1])
     except (SafetensorError, KeyError, TypeError) as error:
         raise archive.damaged(f"{files.margins}: {error}") from error
+    in_input = arrays.pop("input_margins", None)
     is_sound = arrays.keys() == _TYPES.keys() and all(
         array.shape == (count,) and array.dtype.name in _TYPES[name] for name, array in arrays.items()
     )
@@ -80,4 +81,8 @@ def _examples(archive: ArchiveReader, files: r.SplitRecord, count: int) -> Examp
         is_sound and count and np.isfinite(arrays["margins"]).all() and arrays["source_index"].min() >= 0
     ):
         raise archive.damaged(f"{files.margins} does not hold the margins of {count:,} examples")
-    return Examples(**arrays)
+    if in_input is not None and (
+        in_input.shape != (count,) or in_input.dtype != arrays["margins"].dtype or np.isinf(in_input).any()
+    ):
+        raise archive.damaged(f"{files.margins} does not hold the input margins of {count:,} examples")
+    return Examples(**arrays, input_margins=in_input)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import asdict
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Row, Table, select
@@ -109,7 +110,7 @@ def _add_snapshots(connection: Connection, archive: ArchiveWriter, run_id: str) 
             file = archive.add(f"runs/{run_id}/margins-{number}-{part.split}.safetensors", part.arrays)
             splits[part.split] = r.SplitRecord(margins=file, examples=example_files[part.example_set])
         parts = {"measures": measures[row.epoch], "layers": layers[row.epoch], "splits": splits}
-        snapshots.append(_record(r.SnapshotRecord, row, facts=vars(read_facts(row.facts)), **parts))
+        snapshots.append(_record(r.SnapshotRecord, row, facts=asdict(read_facts(row.facts)), **parts))
     return snapshots
 
 

@@ -1,4 +1,4 @@
-"""Version 1 of the archive format. docs/transfer.md describes it.
+"""The archive format. docs/transfer.md describes it.
 
 Archives are read for ever, so these models never follow the database or the library by themselves.
 To add a field, give it a default that keeps the meaning of older archives, and raise VERSION.
@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
 FORMAT = "marginscope-archive"
-VERSION = 1
+VERSION = 2
 MANIFEST = "marginscope-archive.json"
 
 
@@ -57,6 +57,16 @@ class LayerRecord(Record):
     tolerance: float
 
 
+class PosteriorRecord(Record):
+    kl: float
+    n_bound: int
+    n_prior: int
+    ln_priors: float
+    draws: int
+    train_error: float
+    test_error: float | None
+
+
 class FactsRecord(Record):
     n_train: int
     n_test: int
@@ -68,10 +78,11 @@ class FactsRecord(Record):
     chain_reason: str | None
     linear_without_bias: bool
     logit_rms: float | None
+    posterior: PosteriorRecord | None = None  # since version 2
 
 
 class SplitRecord(Record):
-    margins: File  # safetensors: margins and rivals
+    margins: File  # safetensors: margins, rivals and, since version 2, perhaps input_margins
     examples: File  # safetensors: source_index, labels and original_labels
 
 
