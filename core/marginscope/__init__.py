@@ -4,12 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from marginscope.certifying import certify
     from marginscope.client import Client
     from marginscope.errors import InputError, MarginscopeError
     from marginscope.loading import load_model
     from marginscope.measures import register_measure
     from marginscope.measuring import comparison_norm, measure
     from marginscope.plotting import plot
+    from marginscope.ranking import rank
     from marginscope.report import Report
     from marginscope.tracking import track
 
@@ -20,10 +22,12 @@ __all__ = [
     "InputError",
     "MarginscopeError",
     "Report",
+    "certify",
     "comparison_norm",
     "load_model",
     "measure",
     "plot",
+    "rank",
     "register_measure",
     "track",
 ]
@@ -34,10 +38,12 @@ _MODULE_OF = {
     "InputError": "errors",
     "MarginscopeError": "errors",
     "Report": "report",
+    "certify": "certifying",
     "comparison_norm": "measuring",
     "load_model": "loading",
     "measure": "measuring",
     "plot": "plotting",
+    "rank": "ranking",
     "register_measure": "measures",
     "track": "tracking",
 }
