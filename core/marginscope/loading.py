@@ -14,7 +14,7 @@ from torch import nn
 from marginscope.errors import InputError
 from marginscope.models import build_model
 from marginscope.specs import RunSpec
-from marginscope.weights_file import METADATA_KEY, VERSION, WeightsInfo
+from marginscope.weights_file import METADATA_KEY, SCALES_PREFIX, VERSION, WeightsInfo
 
 # Gaussian inputs overstep [0, 1], but not this far.
 _LARGEST_PIXEL = 8
@@ -34,6 +34,8 @@ class TrainedModel:
     offset: np.ndarray = field(repr=False)
     scale: np.ndarray = field(repr=False)
     input_order: np.ndarray | None = field(repr=False)
+    # For a run with a certificate, the posterior's standard deviations by parameter. `model` holds its means.
+    scales: dict[str, torch.Tensor] = field(default_factory=dict, repr=False)
 
     def prepare(self, inputs: Any) -> torch.Tensor:
         """The model's input, from N×C×H×W images in [0, 1] or from N rows in the table's own units."""
@@ -64,6 +66,11 @@ def load_model(path: str | os.PathLike[str]) -> TrainedModel:
     """The model in a file from `marginscope export weights`, with its input scaling."""
     try:
         info, state = _read_info(path), load_file(path)
+        scales = {
+            key.removeprefix(SCALES_PREFIX): state.pop(key)
+            for key in [*state]
+            if key.startswith(SCALES_PREFIX)
+        }
         model = build_model(info.spec.model, info.input_shape, len(info.class_names), info.spec.seed)
         model.load_state_dict(state)
     except InputError:
@@ -84,6 +91,7 @@ def load_model(path: str | os.PathLike[str]) -> TrainedModel:
         offset=np.reshape(info.offset, shape),
         scale=np.reshape(info.scale, shape),
         input_order=None if info.input_order is None else np.array(info.input_order),
+        scales=scales,
     )
 
 

@@ -6,6 +6,8 @@ from marginscope.specs import RunSpec
 
 METADATA_KEY = "marginscope"
 VERSION = 1
+# A run with a certificate also has its posterior's standard deviations, here and in its checkpoints.
+SCALES_PREFIX = "posterior_scale."
 
 
 class WeightsInfo(BaseModel):

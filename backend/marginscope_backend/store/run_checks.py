@@ -2,6 +2,7 @@
 
 from marginscope.data import DatasetInfo
 from marginscope.data.gaussian import check_covariance_fits
+from marginscope.data.preparing import check_scaling_is_fixed, prior_size
 from marginscope.errors import InputError, TooLargeError
 from marginscope.specs import RunSpec, check_fits
 from marginscope_backend.settings import Settings
@@ -19,6 +20,9 @@ def check_spec(settings: Settings, spec: RunSpec, info: DatasetInfo) -> None:
             )
     if spec.data.inputs == "gaussian":
         check_covariance_fits(info)
+    if spec.certificate:
+        check_scaling_is_fixed(spec, info)
+        prior_size(spec.data.train_size or info.n_train, spec.certificate.prior_fraction, ("certificate",))
     check_limit(settings, "max_epochs", spec.training.epochs, "epochs", ("training", "epochs"))
     try:
         size = check_fits(spec, info.input_shape, info.classes)

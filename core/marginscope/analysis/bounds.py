@@ -7,6 +7,7 @@ from functools import cached_property
 
 from scipy.special import betainccinv
 
+from marginscope.analysis.certificate import certificate
 from marginscope.analysis.layers import NO_CHAIN, log10_complexity, log10_lipschitz, log10_product, log10_sum
 from marginscope.analysis.normalizers import NO_TRAINING_SET, look_up
 from marginscope.analysis.ramp import NO_POSITIVE_MARGIN, Ramp
@@ -40,6 +41,8 @@ class BoundInputs:
     def bound(self, name: str, ramp: Ramp | None, delta: float = DEFAULT_DELTA) -> Bound:
         """`ramp` is None where γ(q) does not exist."""
         check_bound(name, delta)
+        if name == "certificate":
+            return certificate(self.facts.posterior, delta)
         try:
             if name == "test_set":
                 return _test_set(self, delta)

@@ -83,4 +83,15 @@ BOUNDS = by_name(
         description="The one-sided upper limit given k test errors. "
         "It holds for one snapshot, if the test set chose nothing.",
     ),
+    _bound(
+        "certificate",
+        "Certificate, randomized classifier",
+        r"\mathrm{kl}^{-1}\left(\mathrm{kl}^{-1}\left(\hat{e}, \frac{\ln(2/\delta')}{M}\right),"
+        r" \frac{\mathrm{KL}(Q \Vert P) + \ln(2G\sqrt{n}/\delta)}{n}\right)",
+        "Dziugaite and Roy 2017; Pérez-Ortiz et al. 2021",
+        basis="theorem",
+        description="The PAC-Bayes-kl bound for the classifier that draws new weights from a Gaussian "
+        "posterior Q for each prediction. ê is its training error over M draws, and the prior P is one of G. "
+        "It holds with probability 1 − δ − δ′, where δ′ = 0.01.",
+    ),
 )

@@ -2,7 +2,7 @@
 
 from marginscope.data.dataset import Dataset, DatasetInfo, LabelledInputs
 from marginscope.data.inputs import column_names, unscaled_inputs
-from marginscope.data.preparing import PreparedData, PreparedSplit, prepare
+from marginscope.data.preparing import PreparedData, PreparedSplit, prepare, prepare_run
 
 __all__ = [
     "Dataset",
@@ -12,5 +12,6 @@ __all__ = [
     "PreparedSplit",
     "column_names",
     "prepare",
+    "prepare_run",
     "unscaled_inputs",
 ]

@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from marginscope.data.dataset import Dataset, SplitName
+from marginscope.data.dataset import Dataset, DatasetInfo, SplitName
 from marginscope.data.inputs import unscaled_inputs
 from marginscope.data.streams import Draw, stream
 from marginscope.errors import InputError
 
 if TYPE_CHECKING:
-    from marginscope.specs import DataSpec
+    from marginscope.specs import DataSpec, RunSpec
 
 _VALUES_AT_ONCE = 2**22
+# Of floats, of the digits and of bytes. Any other range is that of the imported values themselves.
+_FIXED_PIXEL_RANGES = ((0, 1), (0, 16), (0, 255))
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,13 +40,58 @@ class PreparedData:
     is_image: bool
 
 
-def prepare(dataset: Dataset, spec: "DataSpec") -> PreparedData:
-    """Draw the subsets, corrupt inputs and labels, and scale with the training subset's statistics."""
+def prepare_run(dataset: Dataset, spec: "RunSpec") -> PreparedData:
+    """As `prepare`. With a certificate, the scaling never reads the examples that the bound is taken over."""
+    if spec.certificate is None:
+        return prepare(dataset, spec.data)
+    check_scaling_is_fixed(spec, dataset.info)
+    if spec.data.scaling == "unit" and dataset.info.is_image and not _has_fixed_range(dataset):
+        raise InputError(
+            "A certificate needs inputs scaled by fixed constants, and the black and white of these images "
+            "were read from the data. Set data.scaling to 'none'.",
+            ("data", "scaling"),
+        )
+    n = spec.data.train_size or dataset.info.n_train
+    for_prior = prior_examples(n, spec.certificate.prior_fraction, spec.data.seed, ("certificate",))
+    return prepare(dataset, spec.data, for_prior if for_prior.any() else None)
+
+
+def check_scaling_is_fixed(spec: "RunSpec", info: DatasetInfo) -> None:
+    is_data_free = spec.certificate is not None and not spec.certificate.prior_fraction
+    if is_data_free and spec.data.scaling == "unit" and not info.is_image:
+        raise InputError(
+            "A certificate needs inputs scaled by fixed constants, and 'unit' reads a table's range from the "
+            "training set. Use 'none', or learn the scaling with the prior (certificate.prior_fraction).",
+            ("data", "scaling"),
+        )
+
+
+def prior_size(n: int, fraction: float, place: tuple[str, ...] = ()) -> int:
+    size = round(n * fraction)
+    if fraction and not 0 < size < n:
+        raise InputError(
+            f"A prior_fraction of {fraction:g} of {n:,} training examples leaves none for the "
+            f"{'bound' if size else 'prior'}.",
+            (*place, "prior_fraction"),
+        )
+    return size
+
+
+def prior_examples(n: int, fraction: float, seed: int, place: tuple[str, ...] = ()) -> np.ndarray:
+    """Which of n examples a learnt prior may see. The choice reads neither inputs nor labels."""
+    return stream(seed, Draw.PRIOR_EXAMPLES).permutation(n) < prior_size(n, fraction, place)
+
+
+def prepare(dataset: Dataset, spec: "DataSpec", scale_by: np.ndarray | None = None) -> PreparedData:
+    """Draw the subsets, corrupt inputs and labels, and scale with the training subset's statistics.
+
+    `scale_by` marks the part of that subset which alone gives the statistics.
+    """
     info = dataset.info
     train_index = _subset(dataset, spec, "train", spec.train_size)
     test_index = _subset(dataset, spec, "test", spec.test_size)
     train_x = _inputs(dataset, spec, "train", train_index)
-    offset, scale = _standardizing(train_x) if spec.scaling == "standardize" else _unit_scaling(train_x)
+    offset, scale = _scaling(dataset, spec, train_x if scale_by is None else train_x[scale_by])
 
     def finish(split: SplitName, index: np.ndarray, x: np.ndarray) -> PreparedSplit:
         for batch in _batches(len(x), info.input_shape):
@@ -101,6 +148,17 @@ def _batches(n: int, input_shape: tuple[int, ...]) -> list[slice]:
     return [slice(start, start + size) for start in range(0, n, size)]
 
 
+def _scaling(dataset: Dataset, spec: "DataSpec", x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if spec.scaling != "none":
+        return _standardizing(x) if spec.scaling == "standardize" else _unit_scaling(x)
+    ones = np.ones((x.shape[1], 1, 1) if x.ndim == 4 else x.shape[1])
+    if x.ndim != 4 or _has_fixed_range(dataset):
+        return 0 * ones, ones
+    # Back to the values as they were imported.
+    black, white = dataset.pixel_range
+    return ones * -black / (white - black), ones / (white - black)
+
+
 def _standardizing(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Mean and standard deviation per channel or column. A constant one becomes exactly 0."""
     axes = (0, 2, 3) if x.ndim == 4 else (0,)
@@ -119,3 +177,7 @@ def _unit_scaling(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros((x.shape[1], 1, 1)), np.ones((x.shape[1], 1, 1))
     spread = np.ptp(x, axis=0)
     return x.min(axis=0), np.where(spread > 0, spread, 1.0)
+
+
+def _has_fixed_range(dataset: Dataset) -> bool:
+    return dataset.pixel_range in _FIXED_PIXEL_RANGES

@@ -17,6 +17,7 @@ class Draw(IntEnum):
     SHUFFLED_EXAMPLE = 5
     GAUSSIAN_EXAMPLE = 6
     SPLIT = 7
+    PRIOR_EXAMPLES = 8
 
 
 def stream(seed: int, draw: Draw, split: SplitName = "train", example: int = 0) -> np.random.RandomState:

@@ -1,5 +1,6 @@
 """What is asked for: runs and sweeps, validated and with every default filled in."""
 
+from marginscope.specs.certificate import CertificateSpec
 from marginscope.specs.data import DataSpec
 from marginscope.specs.measuring import MeasuringSpec
 from marginscope.specs.model import AlexNetSpec, DeepLinearSpec, LayerListSpec, MlpSpec, ModelSpec, ResNetSpec
@@ -11,6 +12,7 @@ from marginscope.specs.training import AdamSpec, KfacSpec, SgdSpec, TrainingSpec
 __all__ = [
     "AdamSpec",
     "AlexNetSpec",
+    "CertificateSpec",
     "DataSpec",
     "DeepLinearSpec",
     "KfacSpec",

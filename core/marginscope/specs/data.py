@@ -52,10 +52,11 @@ class DataSpec(Spec):
         description="gaussian: noise with the training set's mean and covariance. "
         "permuted: one random pixel order for all images. shuffled: one for each image.",
     )
-    scaling: Literal["standardize", "unit"] = Field(
+    scaling: Literal["standardize", "unit", "none"] = Field(
         default="standardize",
         title="Scaling",
-        description="standardize: mean 0 and variance 1 per channel or column. unit: values in [0, 1].",
+        description="standardize: mean 0 and variance 1 per channel or column. unit: values in [0, 1]. "
+        "none: pixels in [0, 1] and a table's own values, with nothing taken from the data.",
     )
     seed: Whole = Field(
         default=0, ge=0, le=MAX_SEED, title="Data seed", description="Draws the subset and the noise."

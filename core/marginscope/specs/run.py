@@ -1,10 +1,16 @@
 """Everything that determines one run."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
 from marginscope.specs.base import MAX_SEED, Line, Spec, Whole, refusal
+from marginscope.specs.certificate import (
+    CertificateSpec,
+    check_certifiable,
+    default_prior_epochs,
+    with_certificate_defaults,
+)
 from marginscope.specs.data import DataSpec
 from marginscope.specs.layers import ResidualLayer
 from marginscope.specs.measuring import MeasuringSpec
@@ -40,15 +46,46 @@ class RunSpec(Spec):
     measuring: MeasuringSpec = Field(
         default_factory=MeasuringSpec, title="Measuring", description="When and what to measure."
     )
+    certificate: CertificateSpec | None = Field(
+        default=None,
+        # Left out where unset, so that such a spec is stored and compared as one that predates the field.
+        exclude_if=lambda option: option is None,
+        title="Certificate",
+        description="Optimize a PAC-Bayes bound on the error of a randomized classifier, in place of plain "
+        "training. It changes the defaults of the other sections.",
+    )
     device: Literal["any", "cpu", "cuda"] = Field(
         default="any", title="Device", description="The run waits for a worker with this kind of device."
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suit_the_certificate(cls, given: Any) -> Any:
+        is_certified = isinstance(given, dict) and given.get("certificate") is not None
+        return with_certificate_defaults(given) if is_certified else given
+
+    @model_validator(mode="after")
+    def _check_certificate(self) -> Self:
+        if (option := self.certificate) is None:
+            return self
+        if _has_batch_norm(self.model):
+            raise refusal(
+                ("model", "layers" if self.model.kind == "layers" else "batch_norm"),
+                "A certificate cannot cover BatchNorm, whose statistics are learnt outside the posterior",
+            )
+        check_certifiable(option, self.data, self.training)
+        # Filled in here, so that a run continued with more epochs keeps its prior.
+        if option.prior_fraction and option.prior_epochs is None:
+            option.prior_epochs = default_prior_epochs(self.training.epochs)
+        return self
 
     @model_validator(mode="after")
     def _fill_name(self) -> Self:
         if not self.name.strip():
             noise = f", label noise {self.data.label_noise:g}" if self.data.label_noise else ""
-            self.name = f"{self.model.kind} on {self.data.dataset}{noise}"[:MAX_NAME]
+            subject = "certificate" if self.certificate else self.model.kind
+            prior = ", learnt prior" if self.certificate and self.certificate.prior_fraction else ""
+            self.name = f"{subject} on {self.data.dataset}{noise}{prior}"[:MAX_NAME]
         return self
 
     @model_validator(mode="after")

@@ -17,7 +17,7 @@ from marginscope.specs.run import MAX_NAME, RunSpec
 MAX_AXES = 32
 _MAX_NESTING = 12
 _UNSTORABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
-_SECTIONS = ("data", "model", "training", "measuring")
+_SECTIONS = ("data", "model", "training", "measuring", "certificate")
 
 Path = tuple[str, ...]
 
@@ -137,7 +137,8 @@ def _fields(partial: dict[str, Any]) -> dict[Path, Any]:
     """A partial spec, nested or with dotted keys, as the values of single fields."""
     fields: dict[Path, Any] = {}
     for key, value in partial.items():
-        if key in _SECTIONS and isinstance(value, dict):
+        # An empty certificate is not an empty change: it turns the option on.
+        if key in _SECTIONS and isinstance(value, dict) and (value or key != "certificate"):
             fields |= {(key, str(name)): inner for name, inner in value.items()}
         else:
             section, dot, name = key.partition(".")
@@ -147,7 +148,8 @@ def _fields(partial: dict[str, Any]) -> dict[Path, Any]:
 
 def _label(name: str, value: Any) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{key}={_text(inner)}" for key, inner in value.items()) or f"{name}=base"
+        empty = "on" if name == "certificate" else "base"
+        return ", ".join(f"{key}={_text(inner)}" for key, inner in value.items()) or f"{name}={empty}"
     return f"{name}={_text(value)}"
 
 
@@ -170,7 +172,12 @@ def _run_of(base: _Choice, cell: tuple[_Choice, ...], label: str, sweep_name: st
     given: dict[str, Any] = {"data": {}}
     for path, owner in owners.items():
         if len(path) == 2:
-            given.setdefault(path[0], {})[path[1]] = owner.fields[path]
+            given[path[0]] = (given.get(path[0]) or {}) | {path[1]: owner.fields[path]}
+        elif path == ("certificate",):
+            value = owner.fields[path]
+            given["certificate"] = (given.get("certificate") or {}) if value == {} else value
+            if value is not None and value != {}:
+                raise InputError("certificate should be an object of fields, or null.", _source(owner, path))
         elif path[0] in _SECTIONS:
             raise InputError(f"{path[0]} should be an object of fields.", _source(owner, path))
         else:

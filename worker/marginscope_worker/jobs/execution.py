@@ -5,7 +5,8 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from itertools import chain
 from typing import Any
@@ -14,14 +15,14 @@ import torch
 from sqlalchemy import Connection, select
 from threadpoolctl import threadpool_limits
 
-from marginscope.data import PreparedData, prepare
+from marginscope.data import PreparedData, prepare_run
 from marginscope.errors import ConflictError, MarginscopeError, NotFoundError
-from marginscope.report import Report
 from marginscope.specs import RunSpec
 from marginscope_backend.store import Store, checkpoints, datasets, jobs, logs, reports
 from marginscope_backend.store.checkpoints import Checkpoint
 from marginscope_backend.store.database import UNAVAILABLE, cause_of
 from marginscope_backend.store.jobs import Claim, ClaimLostError
+from marginscope_backend.store.run_extending import extended
 from marginscope_backend.store.tables.runs import runs
 from marginscope_worker.jobs.devices import Seat
 from marginscope_worker.jobs.patience import patiently
@@ -86,7 +87,7 @@ def _load(recorder: Recorder, seat: Seat) -> Job:
     if run.environment and saved:
         environment = _with_change_noted(run.environment, environment)
     continued = run.continued_from_epoch is not None
-    return Job(spec, prepare(dataset, spec.data), dataset.content_hash, device, environment, saved, continued)
+    return Job(spec, prepare_run(dataset, spec), dataset.content_hash, device, environment, saved, continued)
 
 
 def _with_change_noted(first: dict[str, Any], current: dict[str, Any]) -> dict[str, Any]:
@@ -118,10 +119,12 @@ def _train(recorder: Recorder, job: Job) -> None:
 
 def _resume(recorder: Recorder, job: Job) -> tuple[Iterator[EpochResult], Checkpoint | None]:
     """Training from the newest checkpoint that can be read, or else from the start."""
+    cuda_graphs = recorder.store.settings.cuda_graphs
+    start = partial(train, job.spec, job.data, device=job.device, tick=recorder.tick, cuda_graphs=cuda_graphs)
     for checkpoint in job.checkpoints:
         try:
             content = recorder.store.artifacts.get(checkpoint.key)
-            results = train(job.spec, job.data, device=job.device, resume=content, tick=recorder.tick)
+            results = start(resume=content)
             return chain([next(results)], results), checkpoint
         except (CorruptCheckpointError, FileNotFoundError) as error:
             cause = "Its file is missing." if isinstance(error, FileNotFoundError) else error
@@ -130,7 +133,7 @@ def _resume(recorder: Recorder, job: Job) -> tuple[Iterator[EpochResult], Checkp
         raise ConflictError(
             "No checkpoint of this continued run can be read. Continue the original run again."
         )
-    return train(job.spec, job.data, device=job.device, tick=recorder.tick), None
+    return start(), None
 
 
 def _measure_further(recorder: Recorder, job: Job) -> None:
@@ -146,19 +149,11 @@ def _measure_further(recorder: Recorder, job: Job) -> None:
     def add_to_snapshot(connection: Connection) -> None:
         report = fresh
         with suppress(NotFoundError):
-            report = _extended(reports.load_report(connection, claim.run_id, last.epoch), fresh)
+            report = extended(reports.load_report(connection, claim.run_id, last.epoch), fresh)
         reports.save_report(connection, claim.run_id, last.epoch, report)
         jobs.finish(connection, claim, "finished")
 
     recorder.fenced(add_to_snapshot)
-
-
-def _extended(stored: Report, fresh: Report) -> Report:
-    """Numbers that users may have quoted stay as they are. Only gaps are filled."""
-    kept = {name: measure for name, measure in stored.measures.items() if measure.available}
-    chained = stored if stored.layers or not fresh.layers else fresh
-    measures = stored.measures | fresh.measures | kept
-    return replace(stored, measures=measures, layers=chained.layers, facts=chained.facts)
 
 
 def _fail(recorder: Recorder, reason: str, details: str | None) -> None:

@@ -14,6 +14,7 @@ from marginscope.report import Report
 from marginscope.specs import RunSpec
 from marginscope_worker.training.checkpoints import read_checkpoint
 from marginscope_worker.training.fit import FitCheck
+from marginscope_worker.training.posterior_trainer import PosteriorTrainer
 from marginscope_worker.training.schedules import snapshot_epochs
 from marginscope_worker.training.snapshots import measure_names, take_snapshot
 from marginscope_worker.training.trainer import Subject, Trainer
@@ -51,13 +52,17 @@ def train(
     device: torch.device,
     resume: bytes | None = None,
     tick: Tick = _ignore,
+    cuda_graphs: bool = True,
 ) -> Iterator[EpochResult]:
     """Yields epoch 0, unless resuming, and then each epoch. The last result has an `ending`.
 
     `tick` gets the fractional epoch at every step and during measuring, and may raise to stop the run.
     Resuming a run that had already ended yields only that ending, without a second report.
     """
-    run = _Run(Trainer(spec, data, device), tick)
+    is_plain = spec.certificate is None
+    run = _Run(
+        Trainer(spec, data, device, cuda_graphs) if is_plain else PosteriorTrainer(spec, data, device), tick
+    )
     result = run.start() if resume is None else run.resume(resume)
     if resume is None or result.ending:
         yield result
@@ -82,7 +87,7 @@ def measure_checkpoint(
 
 
 class _Run:
-    def __init__(self, trainer: Trainer, tick: Tick) -> None:
+    def __init__(self, trainer: Trainer | PosteriorTrainer, tick: Tick) -> None:
         self.trainer = trainer
         self.spec = trainer.spec
         self.tick = tick
@@ -123,6 +128,10 @@ class _Run:
             if ending and "train" not in report.examples:
                 return self._diverged("The model's outputs overflowed")
         scalars = {"train_loss": loss, "learning_rate": self.trainer.rate(max(0, progress.steps - 1))}
+        if isinstance(self.trainer, PosteriorTrainer):
+            scalars |= self.trainer.scalars
+            if ending and report:
+                report = self.trainer.certified(report, self._alive)
         return self._result(report, {key: x for key, x in scalars.items() if math.isfinite(x)}, ending)
 
     def _ending(self) -> Ending | None:

@@ -1,0 +1,79 @@
+"""The PAC-Bayes-kl certificate (Dziugaite and Roy 2017; Pérez-Ortiz et al. 2021).
+
+With probability 1 − δ − δ′, the error of the randomized classifier is at most
+
+    kl⁻¹(kl⁻¹(ê, ln(2/δ′)/M), (KL(Q‖P) + ln(2G√n/δ))/n).
+
+δ covers the draw of the n examples, for all G priors at once, and δ′ covers the M draws of the weights.
+"""
+
+import math
+
+from marginscope.posterior import Posterior
+from marginscope.results import Bound
+
+DELTA_PRIME = 0.01
+NO_POSTERIOR = (
+    'It needs an optimized posterior: the last epoch of a run with "certificate": {}, or marginscope.certify.'
+)
+
+# More than the rounding errors of `kl_bernoulli` and of a budget, relative and absolute.
+_RELATIVE_SLACK, _ABSOLUTE_SLACK = 1e-12, 1e-14
+
+
+def kl_bernoulli(q: float, p: float) -> float:
+    """kl(q‖p) for 0 < p < 1."""
+    heads = q * (math.log(q) - math.log(p)) if q > 0 else 0.0
+    tails = (1 - q) * (math.log1p(-q) - math.log1p(-p)) if q < 1 else 0.0
+    return heads + tails
+
+
+def kl_inverse(q: float, budget: float) -> float:
+    """The largest p with kl(q‖p) ≤ budget, rounded up. What is no number gives 1, which always holds."""
+    if not (0 <= q <= 1 and 0 <= budget < math.inf):
+        return 1.0
+    budget = budget * (1 + _RELATIVE_SLACK) + _ABSOLUTE_SLACK
+    low, high = q, 1.0
+    while low < (middle := (low + high) / 2) < high:
+        if kl_bernoulli(q, middle) > budget:
+            high = middle
+        else:
+            low = middle
+    return high
+
+
+def complexity(kl: float, ln_priors: float, n: int, delta: float) -> float:
+    """What kl(training error‖true error) is at most."""
+    return (kl + ln_priors + math.log(2 * math.sqrt(n)) - math.log(delta)) / n
+
+
+def confidence(delta: float) -> float:
+    """The chance that the certificate holds is at least this."""
+    return 1 - delta - DELTA_PRIME
+
+
+def certificate(posterior: Posterior | None, delta: float) -> Bound:
+    if posterior is None:
+        return Bound.unavailable(NO_POSTERIOR)
+    if delta + DELTA_PRIME >= 1:
+        return Bound.unavailable(f"It holds with probability 1 − δ − {DELTA_PRIME}, so δ must be smaller.")
+    estimate = posterior.train_error
+    risk = kl_inverse(estimate, math.log(2 / DELTA_PRIME) / posterior.draws)
+    total = kl_inverse(risk, complexity(posterior.kl, posterior.ln_priors, posterior.n_bound, delta))
+    terms = {"train_error": estimate, "monte_carlo": risk - estimate, "complexity": total - risk}
+    logs = {name: math.log10(term) if term > 0 else None for name, term in terms.items()}
+    return Bound(total, math.log10(total), "theorem", _scope(posterior, delta), {**terms}, logs, delta=delta)
+
+
+def _scope(posterior: Posterior, delta: float) -> str:
+    prior = (
+        f"Its prior was learnt on {posterior.n_prior:,} other training examples."
+        if posterior.n_prior
+        else "Its prior saw no data."
+    )
+    tested = "" if posterior.test_error is None else f", whose test error is {posterior.test_error:.4g}"
+    return (
+        f"It bounds the error of the randomized classifier{tested}, and not that of the mean weights. "
+        f"It holds with probability 1 − δ − δ′, with δ = {delta:g} and δ′ = {DELTA_PRIME}, "
+        f"over {posterior.n_bound:,} examples. {prior}"
+    )

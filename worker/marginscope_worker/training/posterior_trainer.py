@@ -1,0 +1,84 @@
+"""The trainer of a run with a certificate. Its model holds the posterior's mean."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from marginscope.certifying.optimizing import PosteriorSearch
+from marginscope.data import PreparedData
+from marginscope.data.preparing import prior_examples
+from marginscope.report import Report
+from marginscope.specs import AdamSpec, RunSpec, SgdSpec
+from marginscope.weights_file import SCALES_PREFIX
+from marginscope_worker.training.checkpoints import Progress, Tensors, read_checkpoint, write_checkpoint
+from marginscope_worker.training.cuda import repeatable_convolutions
+from marginscope_worker.training.losses import LOSSES
+from marginscope_worker.training.schedules import learning_rate
+from marginscope_worker.training.trainer import Subject
+
+_OF_THE_MEAN = "Margins, errors and measures are those of the posterior's mean."
+_CLEAN_TEST = "The certificate bounds the error on noisy labels, and this run's test labels are clean."
+
+
+class PosteriorTrainer(Subject):
+    def __init__(self, spec: RunSpec, data: PreparedData, device: torch.device) -> None:
+        super().__init__(spec, data, device)
+        assert spec.certificate is not None and isinstance(spec.training, AdamSpec | SgdSpec)
+        self.option = spec.certificate
+        for_prior = prior_examples(len(data.train.y), self.option.prior_fraction, spec.data.seed)
+        self.search = PosteriorSearch(
+            self.model,
+            self.train,
+            torch.from_numpy(for_prior),
+            prior_epochs=self.option.prior_epochs or 0,
+            training=spec.training,
+            schedule=partial(learning_rate, spec.training),
+            seed=spec.seed,
+        )
+        self.loss = LOSSES["cross_entropy"]
+        self.progress = Progress()
+        # Of the last epoch, beside its loss.
+        self.scalars: dict[str, float] = {}
+
+    def tensors(self) -> Tensors:
+        return super().tensors() | {f"posterior.{key}": value for key, value in self.search.state().items()}
+
+    def checkpoint(self) -> bytes:
+        # These follow from the state, and are there for the export of weights, which has no torch.
+        scales = {SCALES_PREFIX + name: s.clone() for name, s in self.search.gaussians.final().scales.items()}
+        return write_checkpoint(self.tensors() | scales, self.progress)
+
+    def restore(self, checkpoint: bytes) -> None:
+        self.progress = read_checkpoint(checkpoint, self.tensors())
+
+    def rate(self, step: int) -> float:
+        """That of the last step taken: epochs on the prior's examples and on the bound's differ in length."""
+        epoch = self.progress.epoch
+        steps = self.search.steps_in(max(0, epoch - 1))
+        return learning_rate(self.spec.training, max(0, epoch * steps - 1), steps)
+
+    def run_epoch(self, tick: Callable[[float], None]) -> float:
+        """Gives the randomized classifier's mean cross-entropy, or NaN once the KL is not finite."""
+        progress = self.progress
+        with repeatable_convolutions():
+            summary = self.search.run_epoch(progress.epoch, tick)
+        progress.steps += self.search.steps_in(progress.epoch)
+        progress.epoch += 1
+        kl, estimate = self.search.estimate(summary)
+        has_posterior = progress.epoch > self.search.prior_epochs
+        self.scalars = {"posterior_kl": kl, "certificate_estimate": estimate} if has_posterior else {}
+        return summary.cross_entropy if math.isfinite(kl) else math.nan
+
+    def weights_are_finite(self) -> bool:
+        return all(bool(weight.isfinite().all()) for weight in self.model.parameters())
+
+    def certified(self, report: Report, progress: Callable[[], None]) -> Report:
+        """The last snapshot's report, with what the certificate rests on."""
+        test = self.test if len(self.data.test.y) else None
+        posterior = self.search.conclude(self.progress.epoch, test, self.option.passes, progress)
+        differs = test is not None and self.spec.data.label_noise and not self.spec.data.noisy_test
+        notes = (*report.notes, _OF_THE_MEAN, *([_CLEAN_TEST] if differs else []))
+        return replace(report, facts=replace(report.facts, posterior=posterior), notes=notes)
