@@ -1,8 +1,6 @@
 """Large files by key, in a folder or an object store."""
 
-import os
 import posixpath
-import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +8,7 @@ from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
 from marginscope.errors import InputError
+from marginscope.whole_files import write_whole
 
 
 class Artifacts:
@@ -24,7 +23,7 @@ class Artifacts:
     def put(self, key: str, content: bytes) -> None:
         """Write a file that appears whole or not at all."""
         if isinstance(self._files, LocalFileSystem):
-            _write_atomically(Path(self._path(key)), content)
+            write_whole(Path(self._path(key)), content)
         else:
             self._files.pipe_file(self._path(key), content)
 
@@ -53,16 +52,3 @@ class Artifacts:
 
     def _path(self, key: str) -> str:
         return posixpath.join(self._root, key)
-
-
-def _write_atomically(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from marginscope.client.http import Connection, ServerError
 from marginscope.client.messages import TrackerReceipt
 from marginscope.errors import InputError
+from marginscope.whole_files import write_whole
 
 _SUFFIX = ".json.gz"
 
@@ -76,20 +77,6 @@ def waiting_in(folder: Path) -> list[Waiting]:
         except (FileNotFoundError, ValueError):  # sent meanwhile, or no message at all
             continue
     return found
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """A process that is killed here leaves no half of a file under its name."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _read(path: Path, only_url: bool = False) -> tuple[str, bytes]:

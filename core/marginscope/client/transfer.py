@@ -3,7 +3,6 @@
 import json
 import os
 import tempfile
-import uuid
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ from marginscope.client.config import plain_config
 from marginscope.client.http import Connection, ServerError
 from marginscope.client.uploads import Progress, upload
 from marginscope.errors import InputError
+from marginscope.whole_files import write_chunks
 
 Export = Literal["runs", "snapshots", "margins", "weights", "archive"]
 FilePath = str | os.PathLike[str]
@@ -67,19 +67,13 @@ def export(
 ) -> Path:
     """The file appears whole or not at all."""
     target = Path(path).expanduser()
-    partial = target.with_name(f".marginscope-{uuid.uuid4().hex}.partial") if target.name else None
-    if partial is None or target.is_dir():
+    if not target.name or target.is_dir():
         raise InputError(f"{target} is a folder. Give the name of a file.")
     try:
-        with partial.open("wb") as file:
-            for chunk in export_chunks(connection, what, run_ids, query):
-                file.write(chunk)
-        return partial.replace(target)
+        write_chunks(target, export_chunks(connection, what, run_ids, query))
     except OSError as error:
         raise InputError(f"Cannot write {target}: {error.strerror}.") from error
-    finally:
-        if partial.exists():
-            partial.unlink()
+    return target
 
 
 def export_chunks(

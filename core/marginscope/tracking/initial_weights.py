@@ -16,8 +16,8 @@ from torch import nn
 
 from marginscope.client.messages import TrackerReceipt
 from marginscope.client.sender import log
-from marginscope.client.spool import write_whole
 from marginscope.network.classifier import unwrap
+from marginscope.whole_files import write_whole
 
 _KEPT_SECONDS = 30 * 24 * 3600
 
