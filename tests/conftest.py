@@ -1,7 +1,6 @@
 """Shared fixtures. They import what they use, so that a library test starts quickly."""
 
 import os
-import shutil
 
 import pytest
 
@@ -120,15 +119,8 @@ def start_server(tmp_path):
 
 @pytest.fixture(scope="session")
 def chromium():
-    from playwright.sync_api import sync_playwright
+    from browsing import NO_CHROMIUM, find_chromium, open_chromium
 
-    names = (os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
-    program = need(
-        next(filter(None, map(shutil.which, names)), None), "Chromium is not on PATH; or set CHROMIUM"
-    )
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=program, args=["--disable-gpu", "--disable-quic"]
-        )
+    need(find_chromium(), NO_CHROMIUM)
+    with open_chromium() as browser:
         yield browser
-        browser.close()

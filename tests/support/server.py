@@ -35,10 +35,11 @@ def run_command(*args, env=None, **options):
 class Launched:
     """A command that keeps running, in a process group of its own as in a terminal."""
 
-    def __init__(self, *args, env=None):
+    def __init__(self, *args, env=None, command=COMMAND, cwd=None):
         self._log = tempfile.NamedTemporaryFile(prefix="marginscope-", suffix=".log")  # noqa: SIM115
         self.process = subprocess.Popen(
-            [*COMMAND, *map(str, args)],
+            [*command, *map(str, args)],
+            cwd=cwd,
             env=environment(env),
             stdin=subprocess.DEVNULL,
             stdout=self._log,
@@ -72,10 +73,10 @@ class Launched:
 
 
 class Server(Launched):
-    def __init__(self, home, *args, env=None):
+    def __init__(self, home, *args, **options):
         self.home = Path(home)
         defaults = ["--home", home, "--port", 0, "--workers", 1, "--no-browser"]
-        super().__init__("serve", *defaults, *args, env=env)
+        super().__init__("serve", *defaults, *args, **options)
         self.url = self.wait_for_output(r"marginscope is at (http://[^/\s]+)")[1]
         self.http = httpx.Client(base_url=f"{self.url}/api/v1", timeout=120, trust_env=False)
 

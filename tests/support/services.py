@@ -33,9 +33,11 @@ def _postgres_programs():
 
 
 class Postgres:
-    def __init__(self):
+    def __init__(self, folder=None):
+        """With a folder, it goes on with the databases that are there."""
         self._programs = _postgres_programs()
-        self._folder = Path(tempfile.mkdtemp(prefix="marginscope-postgres-"))
+        self._folder = Path(folder or tempfile.mkdtemp(prefix="marginscope-postgres-"))
+        self._folder.mkdir(exist_ok=True)
         self._user = {}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root
             nobody = pwd.getpwnam("nobody")
@@ -43,13 +45,9 @@ class Postgres:
             self._user = {"user": nobody.pw_uid, "group": nobody.pw_gid}
         self.port = free_port()
         setup = ["-D", "data", "-U", "marginscope", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"]
-        subprocess.run(
-            [self._programs / "initdb", *setup],
-            cwd=self._folder,
-            check=True,
-            capture_output=True,
-            **self._user,
-        )
+        if not (self._folder / "data").exists():
+            initdb = [self._programs / "initdb", *setup]
+            subprocess.run(initdb, cwd=self._folder, check=True, capture_output=True, **self._user)
         self.start()
 
     def start(self):
