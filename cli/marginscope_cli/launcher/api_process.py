@@ -1,6 +1,7 @@
 """The API's process. The launcher holds the port, so requests wait out a restart."""
 
 import errno
+import gc
 import os
 import socket
 import time
@@ -60,5 +61,7 @@ def run_api(settings: Settings, listener: socket.socket) -> None:
         os._exit(1)
 
     processes.when_orphaned(leave)
+    gc.freeze()  # or each full collection, which large answers set off, would walk all that was imported
+    gc.set_threshold(20_000)  # most of an answer's objects are gone before a collection looks at them
     with background_loops(store):
         server.run([listener])
