@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, lru_cache, partial
 from importlib.metadata import version
 from itertools import chain
 from typing import Any
@@ -72,7 +72,7 @@ def _load(recorder: Recorder, seat: Seat) -> Job:
     kept = (run.environment or {}).get("threads")  # an imported run can say anything here
     threads = kept if saved and isinstance(kept, int) and 0 < kept <= _MAX_THREADS else seat.threads
     torch.set_num_threads(threads)
-    threadpool_limits(threads)
+    _limit_threads(threads)
     dataset = patiently(
         lambda: datasets.obtain(recorder.store, spec.data.dataset, run.data_hash, recorder.announce),
         recorder.tick,
@@ -82,12 +82,22 @@ def _load(recorder: Recorder, seat: Seat) -> Job:
         "device_name": seat.device_name if device.type == seat.kind else f"CPU ({platform.machine()})",
         "threads": threads,
         "python": platform.python_version(),
-        **{package: version(package) for package in ("marginscope", "torch", "numpy", "scipy")},
+        **_versions(),
     }
     if run.environment and saved:
         environment = _with_change_noted(run.environment, environment)
     continued = run.continued_from_epoch is not None
     return Job(spec, prepare_run(dataset, spec), dataset.content_hash, device, environment, saved, continued)
+
+
+@lru_cache(maxsize=1)  # finding the libraries takes as long as a small epoch
+def _limit_threads(threads: int) -> None:
+    threadpool_limits(threads)
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {package: version(package) for package in ("marginscope", "torch", "numpy", "scipy")}
 
 
 def _with_change_noted(first: dict[str, Any], current: dict[str, Any]) -> dict[str, Any]:
