@@ -1,10 +1,14 @@
 """kill -9 of each process, during real training on SQLite and the embedded broker."""
 
+import threading
+
 import psutil
 import pytest
 
 from marginscope_backend.settings import Settings
 from marginscope_backend.store import Store, checkpoints
+from marginscope_worker.jobs.devices import Seat
+from marginscope_worker.jobs.supervisor import Supervisor
 from tests.support import faults
 from tests.support.faults import fingerprint, log_of, run_row, small_spec, the, wait_for_end
 from tests.support.needs import eventually
@@ -70,6 +74,28 @@ def test_a_run_that_always_crashes_fails_and_the_queue_goes_on(stack):
     assert "crashed 3 times" in run.reason
     assert "SIGKILL" in run.reason
     assert wait_for_end(stack.store, behind).status == "finished"
+
+
+def test_crashes_while_a_trainer_loads_do_not_count_against_a_run(stack):
+    stack.kill("trainer")
+    run_id = stack.server.submit(small_spec(epochs=1))
+    for _ in range(2):
+        stack.kill("trainer")
+    assert wait_for_end(stack.store, run_id).status == "finished"
+    assert "SIGKILL" not in log_of(stack.store, run_id)
+
+
+def test_a_trainer_that_never_loads_fails_the_run_with_the_cause(store, api, tmp_path, monkeypatch, capfd):
+    (tmp_path / "marginscope_worker.py").write_text("raise ImportError('a broken installation')")
+    monkeypatch.syspath_prepend(tmp_path)
+    run_id = api.post("/runs", json=small_spec()).json()["id"]
+    supervisor = Supervisor(store, Seat("cpu", "CPU", 1), "worker", threading.Event())
+    supervisor.work()
+    supervisor.close()
+    run = run_row(store, run_id)
+    assert run.status == "failed"
+    assert "exited with code 1" in run.reason
+    assert "a broken installation" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize("action", ["cancel", "delete"])

@@ -19,24 +19,50 @@ log = logging.getLogger(__name__)
 _GRACE_SECONDS = 2.0
 _LONGEST_WRITE_SECONDS = 30.0
 _LOADING_SECONDS = 600.0  # a new trainer shows no progress while it imports torch
+_LOADING_TRIES = 3
+_LOADING_POLL_SECONDS = 0.02
 
 
 class Supervisor:
     def __init__(self, store: Store, seat: Seat, worker_id: str, stopping: threading.Event) -> None:
         self._store, self._seat, self._worker_id, self._stopping = store, seat, worker_id, stopping
         self._trainer = Trainer(store.settings, seat)
+        self._failed_loads = 0
         self._busy = threading.Lock()
 
     def work(self) -> None:
         """Run queued jobs until none is left. Harmless to call at any time."""
         with self._busy:
-            while not self._stopping.is_set() and (claim := self._claim()):
+            while self._wait_for_trainer() and (claim := self._claim()):
                 self._supervise(claim)
 
     def close(self) -> None:
         """Once `stopping` is set: wait until the job at hand is given back."""
         with self._busy:
             self._trainer.kill()
+
+    def _wait_for_trainer(self) -> bool:
+        """False once stopping. No run is claimed while a trainer loads, as a crash then is not its fault.
+
+        If trainers never load, a run is claimed all the same, and so fails with the cause.
+        """
+        if self._trainer.signals.loaded:
+            self._failed_loads = 0
+        while self._failed_loads < _LOADING_TRIES and not self._stopping.is_set():
+            trainer = self._live_trainer()
+            for _ in range(round(_LOADING_SECONDS / _LOADING_POLL_SECONDS)):
+                if not trainer.alive or trainer.signals.loaded or self._stopping.wait(_LOADING_POLL_SECONDS):
+                    break
+            if trainer.alive and trainer.signals.loaded:
+                break
+            trainer.kill()
+            self._failed_loads += 1
+        return not self._stopping.is_set()
+
+    def _live_trainer(self) -> Trainer:
+        if not self._trainer.alive:
+            self._trainer = Trainer(self._store.settings, self._seat)
+        return self._trainer
 
     def _claim(self) -> Claim | None:
         try:
@@ -49,9 +75,7 @@ class Supervisor:
             return None
 
     def _supervise(self, claim: Claim) -> None:
-        if not self._trainer.alive:
-            self._trainer = Trainer(self._store.settings, self._seat)
-        self._trainer.begin(claim)
+        self._live_trainer().begin(claim)
         try:
             self._watch(claim)
         except ClaimLostError:

@@ -15,8 +15,14 @@ from marginscope_worker.jobs.devices import Seat
 class Signals(ctypes.Structure):
     """Shared memory: the child shows its progress, and the parent asks it to drop the job."""
 
-    _fields_ = (("ticks", ctypes.c_uint64), ("epoch", ctypes.c_double), ("stop", ctypes.c_bool))
+    _fields_ = (
+        ("loaded", ctypes.c_bool),
+        ("ticks", ctypes.c_uint64),
+        ("epoch", ctypes.c_double),
+        ("stop", ctypes.c_bool),
+    )
 
+    loaded: bool
     ticks: int
     epoch: float  # negative until training has begun
     stop: bool
@@ -78,6 +84,7 @@ def _serve(settings: Settings, seat: Seat, pipe: Pipe, signals: Signals) -> None
     from marginscope_worker.jobs.execution import execute  # loads torch, which reads those variables
 
     store = Store(settings)
+    signals.loaded = True
     with suppress(EOFError, BrokenPipeError):
         while True:
             pipe.send(execute(store, seat, pipe.recv(), signals))
