@@ -1,8 +1,8 @@
-"""Everything that needs a GPU. It needs no server and no download.
+"""Everything that needs a GPU. It downloads nothing.
 
-    python -m benchmarks.gpu [check] [time] [figure --cifar10 PATH]
+    python -m benchmarks.gpu [check] [serve] [time] [figure --cifar10 PATH]
 
-From a checkout that is not installed, set PYTHONPATH=core:worker.
+All but `serve` also run from a checkout that is not installed, with PYTHONPATH=core:worker.
 """
 
 import argparse
@@ -13,21 +13,21 @@ import torch
 
 from benchmarks.gpu import checks, figure, speed
 
-PARTS = ("check", "time", "figure")
+PARTS = ("check", "serve", "time", "figure")
 
 
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         "python -m benchmarks.gpu", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("part", nargs="*", help="check and time by default")
+    parser.add_argument("part", nargs="*", help="all but figure by default")
     parser.add_argument("--device", default="cuda", type=torch.device, help="cuda, cuda:N, or cpu")
     parser.add_argument("--case", action="append", choices=checks.CASES, help="check: all by default")
     parser.add_argument("--cifar10", type=Path, help="figure: an archive of all of CIFAR-10")
     parser.add_argument("--seed", action="append", type=int, help="figure: 0, 1 and 2 by default")
     parser.add_argument("--output", default=Path("scratch"), type=Path, help="figure: a folder for reports")
     arguments = parser.parse_args(argv)
-    parts, device = arguments.part or PARTS[:2], arguments.device
+    parts, device = arguments.part or PARTS[:3], arguments.device
     if unknown := set(parts) - set(PARTS):
         parser.error(f"There is no part {min(unknown)!r}. Choose from: {', '.join(PARTS)}.")
     if "figure" in parts and not (arguments.cifar10 and arguments.cifar10.is_file()):
@@ -38,6 +38,10 @@ def main(argv: list[str] | None = None) -> int:
     print(f"torch {torch.__version__} on {hardware}")
 
     passed = "check" not in parts or checks.check_all(arguments.case or checks.CASES, device)
+    if "serve" in parts:
+        from benchmarks.gpu.serving import check_a_worker  # needs the server's dependencies
+
+        passed &= check_a_worker(device)
     if "time" in parts:
         for result in speed.compare(device):
             print(result, flush=True)

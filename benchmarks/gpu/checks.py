@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 import marginscope as ms
-from marginscope.data import Dataset, PreparedData, builtin, prepare
+from marginscope.data import Dataset, PreparedData, builtin
+from marginscope.data.preparing import prepare_run
 from marginscope.specs import RunSpec
 from marginscope_worker.training import train
 from marginscope_worker.training.checkpoints import read_checkpoint
@@ -23,6 +24,7 @@ CPU = torch.device("cpu")
 _DROPOUT = [{"type": "linear", "width": 64}, {"type": "tanh"}, {"type": "dropout", "rate": 0.2}]
 _ALEXNET = {"kind": "alexnet", "channels": [16, 48]}
 _RESNET = {"kind": "resnet", "channels": [8, 16], "blocks": 1, "bias": True}
+_COSTLY = ["sharpness", "flatness_init", "input_margin"]
 CASES: dict[str, dict[str, Any]] = {
     "mlp-sgd": {"model": {"width": 128}, "training": {"momentum": 0.9, "schedule": "cosine"}},
     "dropout-hinge": {"model": {"kind": "layers", "layers": _DROPOUT}, "training": {"loss": "hinge"}},
@@ -32,9 +34,12 @@ CASES: dict[str, dict[str, Any]] = {
     "resnet-kfac": {"model": _RESNET, "training": {"optimizer": "kfac"}},
     "resnet-penalty": {"model": _RESNET, "training": {"complexity_penalty": 0.01}},
     "alexnet-constraint": {"model": _ALEXNET, "training": {"max_spectral_norm": 3, "learning_rate": 0.05}},
+    "alexnet-costly": {"model": _ALEXNET, "measuring": {"snapshots": 2, "measures": _COSTLY}},
+    "certificate": {"certificate": {}},
+    "certificate-learnt-prior": {"model": {"width": 64}, "certificate": {"prior_fraction": 0.5}},
 }
 # These draw on the device, whose random numbers are not the CPU's.
-_DRAWING = ("dropout", "kfac")
+_DRAWING = ("dropout", "kfac", "certificate")
 
 
 def check_all(names: Iterable[str], device: torch.device) -> bool:
@@ -52,7 +57,7 @@ def check_all(names: Iterable[str], device: torch.device) -> bool:
 
 def _problems(name: str, device: torch.device) -> Iterator[str]:
     spec = spec_of(name)
-    data = prepare(_digits(), spec.data)
+    data = prepare_run(_digits(), spec)
     results = train(spec, data, device=device)
     first, resumable = next(results), next(results).checkpoint()
     *_, last = results
@@ -62,7 +67,9 @@ def _problems(name: str, device: torch.device) -> Iterator[str]:
     *_, resumed = train(spec, data, device=device, resume=resumable)
     if resumed.checkpoint() != last.checkpoint():
         yield "a resumed run ends with other weights"
-    if device.type == "cuda":
+    if spec.certificate and last.report.bound("certificate").basis != "theorem":
+        yield f"there is no certificate: {last.report.bound('certificate').reason}"
+    if device.type == "cuda" and not spec.certificate:
         yield from _graph_problems(spec, data, device)
 
     found = dict(differences(last.report, _in_float64(spec, data, last.checkpoint())))
