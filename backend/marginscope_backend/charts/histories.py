@@ -3,24 +3,42 @@
 import math
 from collections.abc import Sequence
 
-from marginscope.analysis.normalizers import look_up
+import numpy as np
+
+from marginscope.analysis.normalizers import divisor, look_up, measures_behind, times_power_of_ten
 from marginscope.analysis.ramp import NO_POSITIVE_MARGIN
 from marginscope.analysis.summary import ladder_step
 from marginscope.catalog import MEASURES, SERIES
 from marginscope.report import Measure, Split, missing_margins
-from marginscope_backend.api.schemas.compare import FinalPanel, FinalRange, FinalValue, FinalValues, Histories
+from marginscope_backend.api.schemas.compare import (
+    FinalPanel,
+    FinalRange,
+    FinalValue,
+    FinalValues,
+    Histories,
+    Panel,
+)
 from marginscope_backend.api.schemas.snapshots import Number
 from marginscope_backend.charts.lines import Points, panel, spread
 from marginscope_backend.charts.selection import Selection
 from marginscope_backend.store import Store
 from marginscope_backend.store.history import LAST, History, StoredSnapshot, When, load_histories
+from marginscope_backend.store.history_columns import Columns, load_columns
+
+_NORMALIZER = "spectral_complexity"
 
 
 def histories(
     store: Store, selection: Selection, names: Sequence[str], per_margin: bool, quantile: float
 ) -> Histories:
-    found = _collect(store, selection, names, "all", per_margin, quantile)
-    return Histories(panels=[panel(name, selection, by_run, divided) for name, by_run, divided in found])
+    ladder_step(quantile)
+    panels = {}
+    if as_stored := [name for name in names if name in MEASURES and not per_margin]:
+        panels |= _measure_panels(store, selection, as_stored)
+    if others := [name for name in names if name not in panels]:
+        found = _collect(store, selection, others, "all", per_margin, quantile)
+        panels |= {name: panel(name, selection, by_run, divided) for name, by_run, divided in found}
+    return Histories(panels=[panels[name] for name in dict.fromkeys(names)])
 
 
 def final_values(
@@ -48,7 +66,7 @@ def number(measure: Measure) -> Number:
 
 
 def series_value(snapshot: StoredSnapshot, name: str, quantile: float) -> Measure:
-    """An error, the excess risk, or γ(q), which needs the training summary."""
+    """An error or the excess risk; or γ(q) or the normalized margin, which need the training summary."""
     train, test = snapshot.train_error, snapshot.test_error
     if name == "test_error":
         return _missing(snapshot, "test") if test is None else Measure.of(test)
@@ -60,12 +78,42 @@ def series_value(snapshot: StoredSnapshot, name: str, quantile: float) -> Measur
         return _missing(snapshot, "test") if test is None else Measure.of(test - train)
     if "train" not in snapshot.summaries:
         return _missing(snapshot, "train")
+    if name == "normalized_margin":
+        return _normalized_median(snapshot)
     ramp = snapshot.summaries["train"].ramp(quantile)
     return Measure.of(ramp.gamma) if ramp else Measure.unavailable(NO_POSITIVE_MARGIN)
 
 
+def _normalized_median(snapshot: StoredSnapshot) -> Measure:
+    by = divisor(_NORMALIZER, snapshot.measures, snapshot.facts.n_train)
+    if by.log10 is None:
+        return by
+    median = float(snapshot.summaries["train"].quartiles[1])
+    if median > 0:
+        return Measure.of_log10(math.log10(median) - by.log10)
+    return Measure.of(float(times_power_of_ten(np.array(median), -by.log10)))
+
+
 def _missing(snapshot: StoredSnapshot, split: Split) -> Measure:
     return Measure.unavailable(missing_margins(split, snapshot.facts, snapshot.margin_reason))
+
+
+def _measure_panels(store: Store, selection: Selection, names: Sequence[str]) -> dict[str, Panel]:
+    """Measures that need nothing else of their snapshots."""
+    stored = load_columns(store, selection.runs, names)
+    lacking = {run for run in selection.runs for name in names if (run, name) not in stored}
+    histories = load_histories(store, lacking, LAST) if lacking else {}
+
+    def points(run: str, name: str) -> Points | Columns:
+        return stored.get((run, name)) or Points(reason=_why_none(histories[run], name))
+
+    return {
+        name: panel(name, selection, {run: points(run, name) for run in selection.runs}) for name in names
+    }
+
+
+def _why_none(history: History, name: str) -> str | None:
+    return history.reason or look_up({}, name).reason
 
 
 def _collect(
@@ -74,13 +122,14 @@ def _collect(
     """For each name: every run's points, and whether they were divided by γ(q)."""
     ladder_step(quantile)
     others = [name for name in names if name not in SERIES]
+    normalized = "normalized_margin" in names
     stored = load_histories(
         store,
         selection.runs,
         when,
-        measures=others,
+        measures=others + (measures_behind(_NORMALIZER) if normalized else []),
         scalars=[name for name in others if name not in MEASURES],
-        splits=["train"] if "gamma" in names or (per_margin and others) else [],
+        splits=["train"] if "gamma" in names or normalized or (per_margin and others) else [],
     )
     found = []
     for name in dict.fromkeys(names):
@@ -102,7 +151,7 @@ def _points(history: History, name: str, divided: bool, quantile: float) -> Poin
     values = {snapshot.epoch: snapshot.measures[name] for snapshot in taken}
     if divided:
         values = {s.epoch: _divide(values[s.epoch], series_value(s, "gamma", quantile)) for s in taken}
-    return Points(values, None if taken else history.reason or look_up({}, name).reason)
+    return Points(values, None if taken else _why_none(history, name))
 
 
 def _divide(measure: Measure, gamma: Measure) -> Measure:

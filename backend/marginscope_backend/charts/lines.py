@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from marginscope.report import Basis, Measure
 from marginscope_backend.api.schemas.compare import Band, Line, Numbers, Panel
 from marginscope_backend.charts.selection import Selection
+from marginscope_backend.store.history_columns import Columns
 
 _MOST_REASONS = 3
 
@@ -19,7 +20,9 @@ class Points:
     reason: str | None = None
 
 
-def panel(name: str, selection: Selection, by_run: Mapping[str, Points], per_margin: bool = False) -> Panel:
+def panel(
+    name: str, selection: Selection, by_run: Mapping[str, Points | Columns], per_margin: bool = False
+) -> Panel:
     return Panel(
         name=name,
         per_margin=per_margin,
@@ -28,23 +31,39 @@ def panel(name: str, selection: Selection, by_run: Mapping[str, Points], per_mar
     )
 
 
-def line(run: str, points: Points) -> Line:
-    measures = list(points.at.values())
-    bases = {measure.basis for measure in measures}
+def line(run: str, points: Points | Columns) -> Line:
+    columns, why_none = (points, None) if isinstance(points, Columns) else (_columns(points), points.reason)
     weakest_first: tuple[Basis, ...] = ("heuristic", "theorem", "exact")
-    reasons = list(dict.fromkeys(measure.reason for measure in measures if measure.reason))
+    reasons = [reason for reason in dict.fromkeys(columns.reasons) if reason]
     return Line(
         run=run,
-        x=list(points.at),
-        values=[measure.value for measure in measures],
-        log10=[measure.log10 for measure in measures],
-        basis=next((basis for basis in weakest_first if basis in bases), "unavailable"),
-        reason=points.reason or " ".join(reasons[:_MOST_REASONS]) or None,
+        x=list(columns.x),
+        values=list(columns.values),
+        log10=list(columns.log10),
+        basis=next((basis for basis in weakest_first if basis in columns.bases), "unavailable"),
+        reason=why_none or " ".join(reasons[:_MOST_REASONS]) or None,
     )
 
 
-def band(group: int, members: Sequence[Points]) -> Band:
-    known = [{x: measure for x, measure in member.at.items() if measure.available} for member in members]
+def _columns(points: Points) -> Columns:
+    measures = points.at.values()
+    return Columns(
+        list(points.at),
+        [measure.value for measure in measures],
+        [measure.log10 for measure in measures],
+        [measure.basis for measure in measures],
+        [measure.reason for measure in measures],
+    )
+
+
+def _measures(points: Points | Columns) -> dict[float, Measure]:
+    if isinstance(points, Points):
+        return points.at
+    return {x: Measure(*measure) for x, *measure in zip(*points, strict=True)}
+
+
+def band(group: int, members: Sequence[Points | Columns]) -> Band:
+    known = [{x: measure for x, measure in _measures(own).items() if measure.available} for own in members]
     shared = shared_positions([list(values) for values in known])
     spreads = [spread([values[x] for values in known if x in values]) for x in shared]
     mean, low, high = (_numbers([three[part] for three in spreads]) for part in range(3))

@@ -72,13 +72,20 @@ def cause_of(error: Exception) -> str:
 
 def _sqlite_engine(url: URL) -> Engine:
     engine = create_engine(
-        url, connect_args={"timeout": 30}, max_overflow=-1, json_serializer=_strict_json, hide_parameters=True
+        url,
+        connect_args={"timeout": 30},
+        max_overflow=-1,
+        pool_use_lifo=True,  # each connection has a page cache of its own
+        json_serializer=_strict_json,
+        hide_parameters=True,
     )
 
     @event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: Any) -> None:
         connection.isolation_level = None  # `begin` below opens the transactions
         connection.execute("PRAGMA foreign_keys = ON")
+        # In KiB. A write that outgrows the cache locks readers out until it commits.
+        connection.execute("PRAGMA cache_size = -32000")
         connection.execute(f"PRAGMA journal_mode = {'WAL' if wal_is_safe() else 'TRUNCATE'}")
 
     @event.listens_for(engine, "begin")

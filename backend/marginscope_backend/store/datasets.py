@@ -74,8 +74,9 @@ def runs_using(connection: Connection, entry: Entry) -> int:
     waiting = runs.c.data_hash.is_(None) & runs.c.status.in_(("queued", "running"))
     query = (
         select(func.count())
-        .select_from(run_fields.join(runs, runs.c.id == run_fields.c.run_id))
-        .where(run_fields.c.name == "data.dataset", run_fields.c.text == entry.name)
+        .select_from(run_fields.join(runs, runs.c.number == run_fields.c.run_number))
+        .where(run_fields.c.name == "data.dataset", run_fields.c.number.is_(None))
+        .where(run_fields.c.text == entry.name)
         .where(runs.c.source == "worker", waiting | (runs.c.data_hash == (entry.content_hash or "")))
     )
     return connection.execute(query).scalar_one()

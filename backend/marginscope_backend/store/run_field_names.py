@@ -16,6 +16,7 @@ _SECTIONS: dict[str, tuple[Any, ...]] = {
     "model": (specs.MlpSpec, specs.AlexNetSpec, specs.ResNetSpec, specs.DeepLinearSpec, specs.LayerListSpec),
     "training": (specs.SgdSpec, specs.AdamSpec, specs.KfacSpec),
     "measuring": (specs.MeasuringSpec,),
+    "certificate": (specs.CertificateSpec,),
 }
 _BUILT_IN = {
     *RUN_FIELDS,

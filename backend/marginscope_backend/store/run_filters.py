@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, case, false, func, or_, select
+from sqlalchemy import ColumnElement, Connection, case, false, func, select, union_all
 
 from marginscope.errors import InputError
 from marginscope.report import Measure
@@ -81,8 +81,10 @@ def _has(name: str) -> Condition:
     return RUN_COLUMNS[name].expression.is_not(None) if name in RUN_COLUMNS else _with_field(name)
 
 
-def _with_field(name: str, *conditions: Condition) -> Condition:
-    return runs.c.number.in_(select(run_fields.c.run_number).where(run_fields.c.name == name, *conditions))
+def _with_field(name: str, *alternatives: Condition) -> Condition:
+    """Each alternative seeks in the index on its own. For an OR, SQLite would read all of the field's values."""
+    having = select(run_fields.c.run_number).where(run_fields.c.name == name)
+    return runs.c.number.in_(union_all(*map(having.where, alternatives)) if alternatives else having)
 
 
 def _test_column(name: str, op: str, text: str) -> Condition:
@@ -111,7 +113,7 @@ def _test_field(name: str, op: str, text: str) -> Condition:
     is_text = run_fields.c.number.is_(None) & run_fields.c.text.in_(indexed_form(s)[1] for s in spellings)
     if number is None:
         return _with_field(name, is_text)
-    return _with_field(name, or_(run_fields.c.number == number, is_text))
+    return _with_field(name, run_fields.c.number == number, is_text)
 
 
 def _contains(column: ColumnElement[Any], text: str) -> Condition:

@@ -127,7 +127,7 @@ def _read(connection: Connection, numbers: Sequence[int]) -> list[dict[str, Any]
     chosen = runs.c.number.in_(numbers)
     columns = [column for column in runs.c if column is not runs.c.search_text]
     query = select(*columns, fitted.label("fitted"), jobs.c.options).outerjoin_from(runs, jobs).where(chosen)
-    found = {row.number: _described(row._asdict()) for row in connection.execute(query)}
+    found = {row.number: _described(row._asdict()) for row in connection.execute(query).all()}
 
     tags = select(runs.c.number, run_tags.c.tag).join_from(runs, run_tags).order_by(run_tags.c.tag)
     for number, tag in connection.execute(tags.where(chosen)):
@@ -136,9 +136,8 @@ def _read(connection: Connection, numbers: Sequence[int]) -> list[dict[str, Any]
     m = measures.c
     at_last_snapshot = (m.run_id == runs.c.id) & (m.epoch == runs.c.last_snapshot_epoch)
     last = select(runs.c.number, m.name, m.value, m.log10, m.basis, m.reason).join(measures, at_last_snapshot)
-    for number, name, value, log10, basis, reason in connection.execute(
-        last.where(chosen).order_by(m.position)
-    ):
+    last = last.where(chosen).order_by(runs.c.number, m.position)
+    for number, name, value, log10, basis, reason in connection.execute(last).all():
         found[number]["measures"][name] = {"value": value, "log10": log10, "basis": basis, "reason": reason}
     return [found[number] for number in numbers]
 
