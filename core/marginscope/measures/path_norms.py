@@ -13,7 +13,7 @@ from torch import Tensor
 from marginscope.measures.context import Context, from_log
 from marginscope.measures.registry import built_in
 from marginscope.network.chain import Chain
-from marginscope.network.entry_norms import largest_entry, log_of, powers
+from marginscope.network.entry_norms import log_of, powers, safe_divisor
 from marginscope.network.fixed_maps import FixedMap
 from marginscope.report import Measure
 
@@ -24,7 +24,7 @@ def log_path_norm(chain: Chain, q: float) -> float:
     x, log_scale = _through(chain.before, x, q), 0.0
     for layer in chain.layers:
         operators, bias = [block.operator for block in layer.blocks], layer.bias()
-        scale, bias_scale = largest_entry(operators), largest_entry([], bias)
+        scale, bias_scale = safe_divisor(operators), safe_divisor([], bias)
         x = layer.multiply(x, powers(operators, scale, q)).clamp_(min=0)
         terms = [(x, log_scale + q * log(scale)), ((bias[None] / bias_scale).abs() ** q, q * log(bias_scale))]
         sizes = [log_of(float(term.max())) + own_scale for term, own_scale in terms]

@@ -10,20 +10,28 @@ from torch import Tensor
 from marginscope.network.chain import ChainLayer
 from marginscope.network.operators import Operator
 
+_USUAL_SCALE = 1e4
+
 
 def log_of(value: float) -> float:
     return log(value) if value != 0 else -inf
 
 
-def largest_entry(operators: Sequence[Operator | None], *others: Tensor) -> float:
-    """A divisor that keeps powers of the entries within float64."""
+def safe_divisor(operators: Sequence[Operator | None], *others: Tensor) -> float:
+    """What keeps the entries' squares far from overflow and underflow. For usual weights it is 1."""
     entries = [operator.weight for operator in operators if operator is not None] + list(others)
-    return max((max(-float(low), float(high)) for low, high in map(torch.aminmax, entries)), default=0) or 1.0
+    largest = max((max(-float(low), float(high)) for low, high in map(torch.aminmax, entries)), default=0)
+    return 1.0 if largest == 0 or 1 / _USUAL_SCALE < largest < _USUAL_SCALE else largest
 
 
 def powers(operators: Sequence[Operator | None], scale: float, q: float) -> list[Operator | None]:
     """The operators with each entry w replaced by |w/scale|^q."""
-    return [op and op.with_weight((op.weight / scale).abs_().pow_(q)) for op in operators]
+
+    def power(weight: Tensor) -> Tensor:
+        weight = weight if scale == 1 else weight / scale
+        return weight.square() if q == 2 else weight.abs().pow_(q)
+
+    return [op and op.with_weight(power(op.weight)) for op in operators]
 
 
 @dataclass(frozen=True)
@@ -38,7 +46,7 @@ class RowNorms:
     def of(
         cls, layer: ChainLayer, operators: Sequence[Operator | None], bias: Tensor, q: float
     ) -> "RowNorms":
-        scale = largest_entry(operators, bias)
+        scale = safe_divisor(operators, bias)
         sums = layer.multiply(bias.new_ones(1, sum(layer.in_sizes)), powers(operators, scale, q))[0]
         # A convolution by FFT can leave a sum of zeros slightly negative.
         return cls(sums.clamp_(min=0) + (bias / scale).abs() ** q, scale, q)

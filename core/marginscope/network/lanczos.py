@@ -1,10 +1,17 @@
-"""The largest eigenvalue of a positive semi-definite operator, by the Lanczos method."""
+"""The largest eigenvalue of a positive semi-definite operator G, by the Lanczos method.
+
+A small residual shows that the estimate is near some eigenvalue. That no larger one is hiding follows from
+the Lanczos vectors, which are orthonormal and equal p_j(G)·v for the start v and known polynomials p_j. So
+the eigenvector of an eigenvalue λ has a share c in v with c²·Σ p_j(λ)² ≤ 1, and beyond the estimate that sum
+grows with λ. A random v in n dimensions has |c| ≤ t with a chance of at most t·√(2n/π), whatever G is.
+"""
 
 from collections.abc import Callable
+from math import pi
 
-import numpy as np
 import torch
 from scipy.linalg import eigh_tridiagonal
+from scipy.linalg.lapack import dstebz
 from torch import Tensor
 
 from marginscope.network.unavailable import UnavailableError
@@ -12,42 +19,59 @@ from marginscope.network.unavailable import UnavailableError
 # The relative accuracy that is claimed for a singular value.
 TOLERANCE = 1e-4
 
-# A residual r bounds the distance to some eigenvalue, not to the largest. Between two that nearly tie, a
-# start that favours the second stops there with a chance of about r/gap, so r is well below the tolerance.
+# Well below the tolerance, so that values which nearly tie are told apart: a measure multiplies many norms.
 _RESIDUAL = 1e-5
-# The residual is small from the start on an operator near the identity.
-_FEWEST_STEPS = 20
+# The largest chance of a start that misses the tolerance. Only two values about that far apart come near it.
+_RISK = 0.01
+# The residual is small from the start on an operator near the identity, so to end early takes more proof.
+_FEW_STEPS = 20
+_EARLY_TOLERANCE = 1e-6
 _MOST_STEPS = 3000
 _BREAKDOWN = 1e-12
-# Lost orthogonality only repeats eigenvalues that have converged (Paige 1980), and the first to converge
-# ends the iteration. So a basis that outgrows this many numbers is dropped, which bounds the memory.
-_BASIS_ENTRIES = 2**20
 
 
 def largest_eigenvalue(multiply: Callable[[Tensor], Tensor], size: int, device: torch.device) -> float:
-    """`multiply` maps a float64 vector to another. The estimate converges from below."""
+    """`multiply` maps a float64 vector to another. The estimate converges from below.
+
+    No basis is kept: lost orthogonality only repeats eigenvalues that have converged (Paige 1980).
+    """
     generator = torch.Generator().manual_seed(0)
     vector = torch.randn(size, generator=generator, dtype=torch.float64, device="cpu").to(device)
     vector /= vector.norm()
     previous = torch.zeros_like(vector)
-    basis = vector.new_empty(min(_BASIS_ENTRIES // size, size), size)
     diagonal: list[float] = []
     couplings = [0.0]
     for step in range(_MOST_STEPS):
         image = multiply(vector).sub_(previous, alpha=couplings[-1])
         diagonal.append(float(image @ vector))
         image.sub_(vector, alpha=diagonal[-1])
-        if step < len(basis):
-            basis[step] = vector
-            image -= (basis[: step + 1] @ image) @ basis[: step + 1]
-        coupling = float(image.norm())
-        exhausted = coupling <= _BREAKDOWN * max(diagonal) or step + 1 == len(basis) == size
-        if exhausted or step + 1 >= _FEWEST_STEPS:
-            values, vectors = eigh_tridiagonal(
-                np.array(diagonal), np.array(couplings[1:]), select="i", select_range=(step, step)
-            )
-            if exhausted or coupling * abs(vectors[-1, 0]) <= _RESIDUAL * values[0]:
-                return max(0.0, float(values[0]))
-        couplings.append(coupling)
-        previous, vector = vector, image.div_(coupling)
+        value = _estimate(diagonal, couplings[1:])
+        couplings.append(float(image @ image) ** 0.5)
+        if couplings[-1] <= _BREAKDOWN * max(value, 0):
+            return max(value, 0.0)
+        tolerance = _EARLY_TOLERANCE if step < _FEW_STEPS else TOLERANCE
+        if _rules_out(value * (1 + tolerance) ** 2, diagonal, couplings, size):
+            _, ritz = eigh_tridiagonal(diagonal, couplings[1:-1], select="i", select_range=(step, step))
+            if couplings[-1] * abs(ritz[-1, 0]) <= _RESIDUAL * value:
+                return value
+        previous, vector = vector, image.mul_(1 / couplings[-1])
     raise UnavailableError(f"A spectral norm did not converge in {_MOST_STEPS} Lanczos steps.")
+
+
+def _estimate(diagonal: list[float], couplings: list[float]) -> float:
+    """The tridiagonal matrix's largest eigenvalue. SciPy's checks would take longer than LAPACK's work."""
+    if (order := len(diagonal)) == 1:
+        return diagonal[0]
+    by_index = 2
+    return float(dstebz(diagonal, couplings, by_index, 0, 0, order, order, 0, "E")[1][0])
+
+
+def _rules_out(limit: float, diagonal: list[float], couplings: list[float], size: int) -> bool:
+    """Whether only an unlucky start could have hidden an eigenvalue above `limit`."""
+    needed = 2 * size / pi / _RISK**2
+    before, p, squares = 0.0, 1.0, 1.0
+    for entry, back, onward in zip(diagonal, couplings, couplings[1:], strict=False):
+        before, p = p, ((limit - entry) * p - back * before) / onward
+        if (squares := squares + p * p) >= needed:
+            return True
+    return False

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from marginscope.network.chain import Block, ChainLayer
+from marginscope.network.entry_norms import safe_divisor
+from marginscope.network.iterated_norm import iterated_norm
 from marginscope.network.lanczos import TOLERANCE, largest_eigenvalue
 from marginscope.network.operators import Convolution, Dense, Diagonal, Operator
 
@@ -22,14 +24,13 @@ class Norm:
 
 
 def matrix_norm(matrix: Tensor) -> Norm:
-    scale = float(matrix.abs().max())
-    if scale == 0:
-        return Norm(0.0)
-    matrix = (matrix if len(matrix) <= matrix.shape[1] else matrix.T) / scale
+    scale = safe_divisor([], matrix)
+    matrix = matrix if len(matrix) <= matrix.shape[1] else matrix.T
+    matrix = matrix if scale == 1 else matrix / scale
     if len(matrix) <= _LARGEST_GRAM:
         return Norm(scale * float(torch.linalg.eigvalsh(matrix @ matrix.T)[-1]) ** 0.5)
     value = largest_eigenvalue(lambda v: matrix @ (v @ matrix), len(matrix), matrix.device)
-    return Norm(scale * value**0.5, TOLERANCE)
+    return _estimated(scale * value**0.5)
 
 
 def linear_norm(layer: ChainLayer) -> Norm:
@@ -84,7 +85,7 @@ def _linear_norm(layer: ChainLayer) -> Norm:
             if isinstance(one.operator, Diagonal) and one.operator.weight.numel() == 1:
                 norm = _linear_norm(_alone(other))
                 return Norm(hypot(float(one.operator.weight), norm.value), norm.tolerance)
-    return _iterated_norm(layer, None, False)
+    return _estimated(iterated_norm(layer, None, False))
 
 
 def _pointwise_matrix(operator: Operator) -> Tensor | None:
@@ -112,38 +113,8 @@ def _affine_norm(layer: ChainLayer, carries_one: bool) -> Norm:
                 matrix = torch.cat([matrix, torch.zeros_like(matrix[:1])])
                 matrix[-1, -1] = 1
             return matrix_norm(matrix)
-    return _iterated_norm(layer, bias, carries_one)
+    return _estimated(iterated_norm(layer, bias, carries_one))
 
 
-def _iterated_norm(layer: ChainLayer, bias: Tensor | None, carries_one: bool) -> Norm:
-    """Lanczos on AᵀA or AAᵀ, whichever is smaller.
-
-    Products with A are in float32, where convolutions are several times faster and the error is 1e-7.
-    The entries are divided by the largest first, so that nothing overflows.
-    """
-    entries = [block.operator.weight for block in layer.blocks] + ([] if bias is None else [bias])
-    scale = max(float(carries_one), *(float(entry.abs().max()) for entry in entries))
-    if scale == 0:
-        return Norm(0.0)
-    operators = [b.operator.with_weight((b.operator.weight / scale).float()) for b in layer.blocks]
-    inputs, outputs = sum(layer.in_sizes), sum(layer.out_sizes)
-    column = None if bias is None else bias / scale
-    one = carries_one / scale
-
-    def forward(x: Tensor) -> Tensor:
-        y = layer.multiply(x[None, :inputs].float(), operators)[0].double()
-        return y if column is None else torch.cat([y.addcmul_(column, x[-1]), one * x[-1:]])
-
-    def backward(y: Tensor) -> Tensor:
-        x = y.new_zeros(1, inputs, dtype=torch.float32)
-        columns, rows = (
-            x.split(layer.in_sizes, dim=1),
-            y[None, :outputs].float().split(layer.out_sizes, dim=1),
-        )
-        for block, operator in zip(layer.blocks, operators, strict=True):
-            columns[block.column].add_(operator.adjoint(rows[block.row]))
-        return x[0].double() if column is None else torch.cat([x[0], column @ y[:-1] + one * y[-1:]])
-
-    size = min(inputs, outputs) + (bias is not None)
-    first, second = (forward, backward) if inputs <= outputs else (backward, forward)
-    return Norm(scale * largest_eigenvalue(lambda v: second(first(v)), size, layer.device) ** 0.5, TOLERANCE)
+def _estimated(value: float) -> Norm:
+    return Norm(value, TOLERANCE if value else 0.0)
