@@ -5,7 +5,7 @@ units of hidden layer t, and 0^0 is 0. Their d(a; q→r) is a^max(0, 1/r − 1/q
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from math import inf, log
@@ -33,7 +33,13 @@ def is_tractable(p: float, q: float) -> bool:
 
 def _norms(values: Tensor, p: float, axis: int) -> Tensor:
     """ℓp norms along an axis. Dividing by the largest entry keeps any power within float64."""
+    if p == 2:
+        norms = torch.linalg.vector_norm(values, dim=axis)
+        if ((norms > 1e-140) & (norms < inf)).all():
+            return norms
     values = values.abs()
+    if p == 1:
+        return values.sum(axis)
     largest = values.amax(axis, keepdim=True)
     if p != inf:
         largest *= values.div_(largest.clamp(min=5e-324)).pow_(p).sum(axis, keepdim=True) ** (1 / p)
@@ -42,10 +48,11 @@ def _norms(values: Tensor, p: float, axis: int) -> Tensor:
 
 @dataclass
 class ComparisonNorms:
-    """All results are natural logarithms. `input_exponents` are the r that the data's one pass serves."""
+    """All results are natural logarithms. The data's pass also serves each (r, e) in `expected`."""
 
     context: Context
-    input_exponents: Sequence[float] = (2, inf)
+    expected: Sequence[tuple[float, float]] = ((2, 0), (2, 0.5), (inf, 0))
+    _sums: dict[tuple[float, float], float] = field(default_factory=dict)
 
     def spectral(self) -> float:
         return self.induced(2, 2)
@@ -81,9 +88,10 @@ class ComparisonNorms:
 
     def _data(self, r: float, e: float) -> float:
         """√(mean g(x)²)"""
-        log_inputs, log_active = self._examples
-        log_g = log_inputs[r] + torch.where(log_active > -inf, e * log_active, -inf)
-        return (float((2 * log_g).logsumexp(0)) - log(len(log_g))) / 2
+        if (r, e) not in self._sums:
+            self._sums |= self._log_sums(list(dict.fromkeys([(r, e), *self.expected])))
+        count = self.context.evaluation(self.context.fisher_rao_split).count
+        return (self._sums[r, e] - log(count)) / 2
 
     @cached_property
     def _matrices(self) -> list[Tensor]:
@@ -108,24 +116,23 @@ class ComparisonNorms:
                 raise UnavailableError(f"{needs} `{layer.name}` {wrong}.")
         return [layer.blocks[0].operator.weight for layer in chain.layers]
 
-    @cached_property
-    def _examples(self) -> tuple[dict[float, Tensor], Tensor]:
-        """For each example, ln ‖x‖_r by r, and Σ_t ln a_t."""
+    def _log_sums(self, pairs: Sequence[tuple[float, float]]) -> dict[tuple[float, float], float]:
+        """ln Σ g(x)² for each (r, e), from one pass."""
         dtype = torch.promote_types(self.context.classifier.dtype, torch.float32)
         hidden = [(m / m.abs().max().clamp(min=5e-324)).to(dtype) for m in self._matrices[:-1]]
-        log_inputs: dict[float, list[Tensor]] = {r: [] for r in self.input_exponents}
-        log_active = []
+        sums = self._matrices[0].new_full([len(pairs)], -inf)
         for batch, _ in self.context.read(self.context.fisher_rao_split):
-            x = batch.to(self._matrices[0].device, dtype).reshape(len(batch), -1)
-            for r, parts in log_inputs.items():
-                parts.append(_norms(x.double(), r, 1).log())
-            log_active.append(x.new_zeros(len(x), dtype=torch.float64))
+            x = batch.to(sums.device, dtype).reshape(len(batch), -1)
+            log_inputs = {r: _norms(x.double(), r, 1).log() for r in {r for r, _ in pairs}}
+            log_active = sums.new_zeros(len(x))
             for matrix in hidden:
                 # Only signs matter, so each example is rescaled and nothing overflows.
                 x = (x @ matrix.T).relu_()
                 x /= x.amax(1, keepdim=True).clamp(min=torch.finfo(dtype).tiny)
-                log_active[-1] += x.sign().sum(1).double().log()
-        return {r: torch.cat(parts) for r, parts in log_inputs.items()}, torch.cat(log_active)
+                log_active += x.sign().sum(1).double().log()
+            log_g = [log_inputs[r] + torch.where(log_active > -inf, e * log_active, -inf) for r, e in pairs]
+            sums = sums.logaddexp((2 * torch.stack(log_g)).logsumexp(1))
+        return dict(zip(pairs, sums.tolist(), strict=True))
 
 
 @built_in

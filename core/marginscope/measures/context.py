@@ -32,6 +32,7 @@ class Context:
         self,
         classifier: Classifier,
         readers: Mapping[Split, Callable[[], Iterator[Batch]]],
+        sizes: Mapping[Split, int],
         init: dict[str, Tensor] | str,
         progress: Callable[[], None] | None,
         wants_fisher_rao: bool,
@@ -42,6 +43,7 @@ class Context:
         # Liang et al. evaluate their norms on the test set.
         self.fisher_rao_split: Split = "test" if "test" in readers else "train"
         self._readers = readers
+        self._sizes = sizes
         # The initial tensors, or why there are none.
         self._init = init
         self._progress = progress
@@ -70,7 +72,7 @@ class Context:
     def margins(self, split: Split = "train") -> NDArray[np.floating]:
         if (reason := self.margin_reason(split)) is not None:
             raise UnavailableError(reason)
-        return np.concatenate(self.evaluation(split).margins)
+        return self.evaluation(split).columns.margins.copy()
 
     @cached_property
     def layers(self) -> tuple[Layer, ...]:
@@ -142,7 +144,8 @@ class Context:
         done = self._evaluations.get(split)
         if done is None or (fisher_rao and done.log_fisher_rao is None and done.fisher_rao_reason is None):
             fisher_rao = fisher_rao or (self._wants_fisher_rao and split == self.fisher_rao_split)
-            done = self._evaluations[split] = evaluate(self.classifier, self.read(split), split, fisher_rao)
+            done = evaluate(self.classifier, self.read(split), self._sizes.get(split, 0), split, fisher_rao)
+            self._evaluations[split] = done
         return done
 
     def margin_reason(self, split: Split) -> str | None:
@@ -154,11 +157,12 @@ class Context:
                 "Training may have diverged."
             )
         # Logits that round to zero would count as ties, and so as errors.
-        smallest = log(np.finfo(done.margins[0].dtype).tiny)
+        dtype = done.columns.margins.dtype
+        smallest = log(np.finfo(dtype).tiny)
         if done.log_logit_squares / 2 < smallest and self.classifier.chain_reason is None:
             reach = self.norms.log_lipschitz + done.log_input_squares / 2
             if not self.chain.has_biases and -torch.inf < reach < smallest / 2:
-                return f"The logits of the {split} examples are too small for {done.margins[0].dtype}."
+                return f"The logits of the {split} examples are too small for {dtype}."
         return None
 
     @property

@@ -1,7 +1,7 @@
 """One pass of a model over one split."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import inf, log
 
 import numpy as np
@@ -18,25 +18,37 @@ from marginscope.network.unavailable import UnavailableError
 Batch = tuple[Tensor, Tensor]
 
 
+@dataclass(frozen=True)
+class Columns:
+    """One item for each example. They are filled in place, and go into the report without a copy."""
+
+    margins: NDArray[np.floating]
+    rivals: NDArray[np.int32]
+    labels: NDArray[np.int32]
+
+
 @dataclass
 class Evaluation:
     """Sums are kept as natural logarithms, over `count` examples."""
 
+    columns: Columns
     count: int = 0
     log_input_squares: float = -inf
     log_logit_squares: float = -inf
     # The model's Fisher-Rao sum and the empirical one, where they were asked for and could be computed.
     log_fisher_rao: NDArray[np.float64] | None = None
     fisher_rao_reason: str | None = None
-    margins: list[NDArray[np.floating]] = field(default_factory=list)
-    rivals: list[NDArray[np.int32]] = field(default_factory=list)
-    labels: list[NDArray[np.int32]] = field(default_factory=list)
     # How many examples have no finite margin.
     non_finite: int = 0
 
 
-def evaluate(classifier: Classifier, batches: Iterable[Batch], split: str, fisher_rao: bool) -> Evaluation:
-    result = Evaluation(log_fisher_rao=np.full(2, -inf) if fisher_rao else None)
+def evaluate(
+    classifier: Classifier, batches: Iterable[Batch], size: int, split: str, fisher_rao: bool
+) -> Evaluation:
+    """The batches hold `size` examples in all."""
+    stored_type = np.float64 if classifier.logit_type == torch.float64 else np.float32
+    columns = Columns(np.empty(size, stored_type), np.empty(size, np.int32), np.empty(size, np.int32))
+    result = Evaluation(columns, log_fisher_rao=np.full(2, -inf) if fisher_rao else None)
     for x, labels in batches:
         result.log_input_squares = np.logaddexp(
             result.log_input_squares, _input_squares(x, split, result.count)
@@ -47,16 +59,13 @@ def evaluate(classifier: Classifier, batches: Iterable[Batch], split: str, fishe
                 logits, tangent = logits_and_tangent(classifier, x)
             except UnavailableError as refusal:
                 result.log_fisher_rao, result.fisher_rao_reason = None, str(refusal)
-        logits = classifier.logits(x) if logits is None else logits
-        stored_type = torch.float64 if logits.dtype == torch.float64 else torch.float32
-        logits = class_scores(logits)
-        margins, rivals = margins_and_rivals(logits, labels)
-        margins = margins.to(stored_type)
+        logits = class_scores(classifier.logits(x) if logits is None else logits)
+        rows = slice(result.count, result.count + len(x))
+        found = (*margins_and_rivals(logits, labels), labels)
+        for column, values in zip((columns.margins, columns.rivals, columns.labels), found, strict=True):
+            torch.from_numpy(column[rows]).copy_(values)
         result.count += len(x)
-        result.non_finite += int((~margins.isfinite()).sum())
-        result.margins.append(margins.numpy().copy())
-        result.rivals.append(rivals.numpy().astype(np.int32))
-        result.labels.append(labels.numpy().astype(np.int32))
+        result.non_finite += len(x) - int(np.isfinite(columns.margins[rows]).sum())
         result.log_logit_squares = float(np.logaddexp(result.log_logit_squares, 2 * log_norm(logits)))
         if result.log_fisher_rao is not None and tangent is not None and not result.non_finite:
             sums = log_fisher_rao_sums(logits, class_scores(tangent), labels)

@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from marginscope.errors import InputError
-from marginscope.measures.comparison import ComparisonNorms, conjugate, is_tractable
+from marginscope.measures.comparison import ComparisonNorms, is_tractable
 from marginscope.measures.context import from_log
 from marginscope.measuring.preparing import prepared
 from marginscope.network.unavailable import UnavailableError
@@ -35,8 +35,7 @@ def comparison_norm(
     exponents = _exponents(kind, p, q)
     with prepared(model, {"train": data}, max_examples=max_examples, batch_size=batch_size) as (context, _):
         context.evaluation("train")
-        first = exponents[0] if exponents else 2
-        norms = ComparisonNorms(context, [conjugate(first) if kind in ("group", "path") else first])
+        norms = ComparisonNorms(context, expected=())
         try:
             if kind != "chain":
                 return from_log(getattr(norms, kind)(*exponents))

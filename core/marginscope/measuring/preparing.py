@@ -44,7 +44,8 @@ def prepared(
             size = batch_size or min(classifier.batch_size, source.own_batch_size or classifier.batch_size)
             readers[split] = partial(_checked_batches, source, size, classifier, sample.shape[1:])
         initial = read_init(init, classifier)
-        yield Context(classifier, readers, initial, progress, wants_fisher_rao), sources
+        sizes = {split: len(source.positions) for split, source in sources.items()}
+        yield Context(classifier, readers, sizes, initial, progress, wants_fisher_rao), sources
 
 
 def _checked_batches(source: Source, size: int, classifier: Classifier, shape: torch.Size) -> Iterator[Batch]:

@@ -97,7 +97,15 @@ class DatasetSource(Source):
     options: dict[str, Any]
 
     def batches(self, size: int) -> Iterator[Batch]:
-        return self._read(self.positions, size, self.options)
+        batches = self._read(self.positions, size, self.options)
+        for start, (x, labels) in zip(range(0, len(self.positions), size), batches, strict=True):
+            if len(x) != (asked := min(size, len(self.positions) - start)):
+                raise InputError(
+                    f"The {self.split} loader makes a batch of {len(x)} from {asked} examples, so its "
+                    "margins cannot be matched to them. Pass list(loader), without shuffling.",
+                    (self.split,),
+                )
+            yield x, labels
 
     def sample(self) -> Batch:
         return next(self._read(self.positions[:3], 3, {**self.options, "num_workers": 0}))

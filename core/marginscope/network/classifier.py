@@ -13,6 +13,7 @@ from marginscope.errors import InputError
 from marginscope.network.chain import Chain
 from marginscope.network.heads import HeadInput, as_rows, ends_in_a_layer, find_head, output_tensor
 from marginscope.network.isolation import device_of
+from marginscope.network.operators import Convolution
 from marginscope.network.rewrite import rewrite
 from marginscope.network.self_check import Visitor, check_chain
 from marginscope.network.trace import Node, Trace, record
@@ -59,10 +60,12 @@ class Classifier:
         self._head = find_head(self._trace.output)
         self._to_logits: Callable[[Tensor], Tensor] = lambda output: output
         self.outputs = as_rows(self._trace.result, _TRACED_EXAMPLES).shape[1]
+        self.logit_type = self._trace.result.dtype
         if self._head is not None:
             self.notes.append(f"The final {self._head.operation} was set aside: margins are on the logits.")
         # What hides a part of the logits' dependence on the parameters from autograd.
         self.gradient_cut = self._trace.gradient_cut
+        self._layout = torch.preserve_format
         self._chain: Chain | None = None
         self.chain_reason: str | None = None
         try:
@@ -70,6 +73,8 @@ class Classifier:
         except UnavailableError as refusal:
             self.chain_reason = _scripted_part(module) or str(refusal)
             self._inspect_outputs()
+        else:
+            self._choose_layout()
 
     @property
     def chain(self) -> Chain:
@@ -100,17 +105,17 @@ class Classifier:
         except (RuntimeError, AssertionError, IndexError) as error:
             raise _cannot_take(x, error) from error
 
-    def prepare(self, x: Tensor) -> Tensor:
+    def prepare(self, x: Tensor, layout: torch.memory_format = torch.preserve_format) -> Tensor:
         """The inputs as the model sees them, in a copy that it may overwrite."""
         dtype = self.dtype if self.dtype.is_floating_point else x.dtype
-        return x.detach().to(self.device, dtype, copy=True)
+        return x.to(self.device, dtype, copy=True, memory_format=layout)
 
     def logits(self, x: Tensor, tensors: Tensors | None = None) -> Tensor:
         """`tensors` stand in for the parameters and buffers of their names."""
         if len(x) == 1:
             # Many models cannot take a lone example: squeeze() would remove its batch axis.
             return self.logits(torch.cat([x, x]), tensors)[:1]
-        x = self.prepare(x)
+        x = self.prepare(x, self._layout if x.ndim == 4 else torch.preserve_format)
         if self._head is None:
             return as_rows(self._to_logits(self._forward(tensors or {}, x)), len(x))
         with HeadInput(self._head.operation) as head:
@@ -193,6 +198,19 @@ class Classifier:
         except (RuntimeError, TypeError) as error:
             raise UnavailableError(f"The chain could not be checked ({first_line(error)}).") from error
         return chain
+
+    def _choose_layout(self) -> None:
+        """On a CPU, convolutions and pooling are faster with the channels last.
+
+        Only a chain shows that all of the model's calls mean the same in that layout. A `view` may refuse it.
+        """
+        has_convolution = any(isinstance(kernel, Convolution) for kernel in self.chain.kernels)
+        if has_convolution and self.device.type == "cpu" and self._sample.ndim == 4:
+            self._layout = torch.channels_last
+            try:
+                self.logits(self._sample)
+            except Exception:
+                self._layout = torch.preserve_format
 
     def _inspect_outputs(self) -> None:
         """Without a chain, only the outputs can show what the model is."""

@@ -22,7 +22,7 @@ def logits_and_tangent(classifier: Classifier, x: Tensor) -> tuple[Tensor, Tenso
     }
     if not parameters:
         raise UnavailableError("The model has no floating-point parameters.")
-    with _differentiable_kernels(classifier):
+    with differentiable_kernels(classifier):
         try:
             return _forward_mode(classifier, parameters, x)
         except torch.OutOfMemoryError:
@@ -69,7 +69,7 @@ def _reverse_mode(classifier: Classifier, parameters: dict[str, Tensor], x: Tens
 
 
 @contextmanager
-def _differentiable_kernels(classifier: Classifier) -> Iterator[None]:
+def differentiable_kernels(classifier: Classifier) -> Iterator[None]:
     """Fused attention and recurrent kernels have no forward mode."""
     is_recurrent = any(isinstance(module, torch.nn.RNNBase) for module in classifier.module.modules())
     switches = [torch.backends.mkldnn, torch.backends.cudnn] if is_recurrent else []

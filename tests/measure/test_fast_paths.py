@@ -1,0 +1,160 @@
+"""Each shortcut that measuring takes for speed or memory gives what the plain way gives."""
+
+import copy
+import tracemalloc
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, default_collate
+
+import marginscope as ms
+from marginscope.network import iterated_norm
+from marginscope.network.lanczos import largest_eigenvalue
+from marginscope.network.operators import Convolution
+from marginscope.network.patch_products import on_patches
+from tests.measure.models import Custom, Residual, examples, log10s, mlp, trained_batch_norms
+
+CPU = torch.device("cpu")
+
+
+def channels_last(vector, shape):
+    return vector.view(shape[0], -1).T.reshape(1, -1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "sides", "taps", "stride", "dilation", "padding"),
+    [
+        ("Winograd", (16, 16), (3, 3), (1, 1), (1, 1), ((1, 1), (1, 1))),
+        ("Winograd", (15, 18), (3, 3), (1, 1), (1, 1), ((0, 0), (3, 1))),
+        ("Winograd", (15, 17), (3, 3), (1, 1), (1, 1), ((1, -1), (0, -2))),
+        ("Winograd", (15, 16), (5, 5), (1, 1), (1, 1), ((2, 2), (1, 0))),
+        ("Unfolded", (16, 16), (3, 3), (1, 1), (2, 2), ((2, 2), (2, 2))),
+        ("Unfolded", (9, 8), (3, 2), (2, 3), (1, 2), ((1, 2), (0, -1))),
+        ("Unfolded", (1, 1), (3, 3), (1, 1), (1, 1), ((1, 1), (1, 1))),
+        ("Unfolded", (6, 6), (1, 1), (2, 2), (1, 1), ((0, 0), (0, 0))),
+        ("Unfolded", (20,), (4,), (2,), (1,), ((2, 1),)),
+        ("Unfolded", (3, 4, 5), (2, 3, 2), (1, 1, 2), (1, 1, 1), ((1, 0), (1, 1), (0, 0))),
+    ],
+)
+def test_products_on_patches_are_the_convolution_and_its_adjoint(
+    kind, sides, taps, stride, dilation, padding
+):
+    axes = zip(sides, taps, stride, dilation, padding, strict=True)
+    out_sides = [(n + sum(pads) - (k - 1) * d - 1) // s + 1 for n, k, s, d, pads in axes]
+    conv = Convolution(torch.randn(5, 16, *taps), (16, *sides), (5, *out_sides), stride, padding, dilation, 1)
+    fast = on_patches(conv)
+    assert kind in type(fast).__name__
+    x, y = torch.randn(1, conv.inputs), torch.randn(1, conv.outputs)
+    for found, expected in [
+        (fast.apply(channels_last(x, conv.in_shape)), channels_last(conv.apply(x), conv.out_shape)),
+        (fast.adjoint(channels_last(y, conv.out_shape)), channels_last(conv.adjoint(y), conv.in_shape)),
+    ]:
+        assert found.shape == expected.shape
+        assert (found - expected).norm() < 2e-6 * expected.norm()
+
+
+def conv(inputs, outputs, kernel=3, stride=1):
+    return [nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2), nn.BatchNorm2d(outputs)]
+
+
+def test_layers_on_patches_keep_their_norms_with_biases_shortcuts_and_reshapes(monkeypatch):
+    shifted = Custom(lambda self, x: x + self.shift, shift=nn.Parameter(0.1 * torch.randn(16, 12, 12)))
+    regrouped = Custom(lambda self, x: x.reshape(-1, 64, 3, 3))
+    back = Custom(lambda self, x: x.reshape(-1, 16, 6, 6))
+    model = nn.Sequential(
+        nn.Conv2d(16, 16, 3, padding=1),
+        shifted,
+        Residual([*conv(16, 16), nn.ReLU(), *conv(16, 16)]),
+        Residual([*conv(16, 16, stride=2), nn.ReLU(), *conv(16, 16)], conv(16, 16, 1, stride=2)),
+        Residual([regrouped, *conv(64, 64), nn.ReLU(), back, *conv(16, 16)], conv(16, 16)),
+        nn.Flatten(),
+        nn.Linear(16 * 36, 3),
+    )
+    for module in trained_batch_norms(model).modules():
+        if isinstance(module, nn.BatchNorm2d):
+            # A large bias would be nearly all of the affine norm, wherever its entries went.
+            module.bias.data *= 0.05
+            module.running_mean *= 0.05
+
+    def norms():
+        layers = ms.measure(model, examples(16, 12, 12, count=3), measures=[]).layers
+        return [value for layer in layers for value in (layer.spectral_norm, layer.spectral_norm_affine)]
+
+    fast = norms()
+    monkeypatch.setattr(iterated_norm, "on_patches", lambda _: None)
+    assert len(fast) == 16
+    assert fast == pytest.approx(norms(), rel=1e-5)
+
+
+def test_one_value_above_many_equal_ones_is_not_missed():
+    """The start holds so little of it that the residual falls below 1e-5 on the equal ones."""
+    size = 200_000
+    values = torch.ones(size, dtype=torch.float64)
+    values[: size // 2] = torch.linspace(0, 0.9, size // 2)
+    values[-1] = 1 + 4e-4
+    assert largest_eigenvalue(values.mul, size, CPU) == pytest.approx(1 + 4e-4, rel=1e-6)
+
+
+def test_a_value_far_above_the_rest_takes_few_steps():
+    values, products = torch.linspace(0, 0.01, 5000, dtype=torch.float64), []
+    values[7] = 1
+
+    def multiply(vector):
+        products.append(vector)
+        return values * vector
+
+    assert largest_eigenvalue(multiply, 5000, CPU) == pytest.approx(1, rel=1e-12)
+    assert len(products) < 10
+
+
+def test_a_convolution_that_keeps_all_lengths():
+    model = nn.Sequential(nn.Conv2d(16, 16, 3, padding=1, bias=False), nn.Flatten(), nn.Linear(16 * 144, 3))
+    model[0].weight.data.zero_()[:, :, 1, 1] = torch.linalg.qr(torch.randn(16, 16)).Q
+    report = ms.measure(model, examples(16, 12, 12, count=3), measures=[])
+    assert report.layers[0].spectral_norm == pytest.approx(1, rel=5e-6)
+
+
+def test_a_model_that_refuses_channels_last_is_measured_like_one_that_takes_it():
+    parts = {"conv": nn.Conv2d(2, 4, 3), "last": nn.Linear(36, 3)}
+    takes = Custom(lambda self, x: self.last(self.conv(x).relu().flatten(1)), **parts)
+    refuses = Custom(lambda self, x: self.last(self.conv(x).relu().view(len(x), -1)), **parts)
+
+    @ms.register_measure
+    def first_input(context):
+        x, _ = next(context.batches())
+        return x.view(-1)[0].abs()
+
+    data = examples(2, 5, 5)
+    one, other = (ms.measure(model, data, init=copy.deepcopy(model)) for model in (takes, refuses))
+    assert {"lipschitz", "fisher_rao", "first_input"} <= set(log10s(one))
+    assert log10s(one) == pytest.approx(log10s(other), abs=1e-5)
+    assert one.margins() == pytest.approx(other.margins(), abs=1e-5)
+
+
+def test_a_measure_that_overwrites_its_margins_does_not_change_the_reports():
+    model, data = mlp(4, 5, 3), examples(4)
+    expected = ms.measure(model, data).margins()
+    ms.register_measure("overwrites")(lambda context: context.margins().fill(7) or 1)
+    assert ms.measure(model, data).margins().tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("change", [lambda items: items[1:], lambda items: items * 2])
+def test_a_loader_that_drops_or_adds_examples_is_refused(change):
+    pairs = list(zip(*examples(4), strict=True))
+    loader = DataLoader(pairs, 6, collate_fn=lambda items: default_collate(change(items)))
+    with pytest.raises(ms.InputError, match=r"from 6 examples.*list\(loader\)"):
+        ms.measure(mlp(4, 5, 3), loader)
+    assert len(ms.measure(mlp(4, 5, 3), list(loader)).margins()) == sum(len(x) for x, _ in loader)
+
+
+def test_no_per_example_array_is_held_twice():
+    model, data = mlp(2, 3), examples(2, count=100_000)
+    ms.measure(model, examples(2))
+    tracemalloc.start()
+    try:
+        report = ms.measure(model, data)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.1 * sum(array.nbytes for array in report.examples["train"].columns.values())
