@@ -141,8 +141,8 @@ def missing_input_margins(measures: Mapping[str, Measure]) -> str:
     """Why a split that has margins has no input margin that is defined."""
     if INPUT_MARGIN not in measures:
         return (
-            f"Input margins were not measured. Name {INPUT_MARGIN} among the measures, "
-            "or measure a finished run further. A run that the server trains gets them at its last snapshot."
+            f"Input margins were not measured at this snapshot. Name {INPUT_MARGIN} among the measures, or "
+            "ask for it under “Further measures” of a finished run. Workers add them to the last snapshot."
         )
     if not measures[INPUT_MARGIN].available:
         return measures[INPUT_MARGIN].reason or ""

@@ -149,3 +149,22 @@ def test_a_zoom_lasts_through_live_updates_and_a_reload(page, server, finished_r
     assert x_range(figure(page, "margins")) == pytest.approx(x_range(before), rel=1e-5)
     page.get_by_role("button", name="Reset zoom").click()
     figure(page, "margins", lambda drawn: np.ptp(x_range(drawn)) > 2 * np.ptp(x_range(before)))
+
+
+def test_input_margins_appear_once_they_are_asked_for(page, server):
+    run = server.wait(server.submit(small_spec(training={"epochs": 2})))
+    show(page, "margins", [run], "split=both")
+    page.get_by_role("radio", name="Input").check()
+    expect(card(page, "margins").locator(".chart-notes")).to_contain_text("Further measures")
+    assert "space=input" in page.url
+
+    server.http.post(
+        f"/runs/{run['id']}/measurements", json={"measures": ["input_margin"]}
+    ).raise_for_status()
+    drawn = figure(page, "margins", lambda drawn: len(lines(drawn)) == 2)
+    answer = server.get("/compare/margins", run=run["id"], space="input", split=["train", "test"])
+    assert [line["x"] for line in lines(drawn)] == [own["curves"][0]["x"] for own in answer["runs"]]
+    assert "input_margin" in table(page, "margins")[0]
+    by_example = server.get(f"/runs/{run['id']}/margins", space="input")["margins"]
+    measured = server.get(f"/runs/{run['id']}")["measures"]
+    assert measured.pop("input_margin")["value"] == np.median(by_example) and measured == run["measures"]

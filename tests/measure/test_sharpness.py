@@ -13,11 +13,17 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import marginscope as ms
-from marginscope.measures import weight_noise
+from marginscope.measures import sharpness, weight_noise
 
 NAMES = ["sharpness", "flatness_origin", "flatness_init"]
 # Three of the standard errors of σ that the measures state.
 TOLERANCE = 0.06
+
+
+@pytest.fixture
+def few_draws(monkeypatch):
+    """For properties that hold at any precision."""
+    monkeypatch.setattr(sharpness, "_PAIRS", (32,))
 
 
 def sigma_of(model, data, **options):
@@ -72,7 +78,7 @@ def test_a_naive_estimate_on_all_examples_finds_that_rise():
     assert np.mean(errors) == pytest.approx(0.1, abs=0.015)
 
 
-def test_a_tied_weight_takes_one_draw():
+def test_a_tied_weight_takes_one_draw(few_draws):
     class Twice(nn.Module):
         def __init__(self):
             super().__init__()
@@ -87,7 +93,7 @@ def test_a_tied_weight_takes_one_draw():
     assert sigma_of(model, data) == pytest.approx(sigma_of(model.first, data))
 
 
-def test_the_answer_depends_on_the_weights_and_the_data_alone():
+def test_the_answer_depends_on_the_weights_and_the_data_alone(few_draws):
     model = nn.Linear(20, 3)
     data = own_predictions(model, torch.randn(60, 20))
     expected = sigma_of(model, data)
@@ -112,7 +118,7 @@ def test_the_answer_depends_on_the_weights_and_the_data_alone():
 
 
 @pytest.mark.parametrize("stop_after", [20, math.inf])
-def test_the_model_and_the_random_state_stay_as_they_were(stop_after):
+def test_the_model_and_the_random_state_stay_as_they_were(stop_after, few_draws):
     model = network()
     data, calls = own_predictions(model, torch.randn(60, 12)), []
     model.train()
@@ -137,7 +143,7 @@ def test_the_model_and_the_random_state_stay_as_they_were(stop_after):
     assert state() == before
 
 
-def test_token_sequences_of_several_lengths():
+def test_token_sequences_of_several_lengths(few_draws):
     model = nn.Sequential(nn.EmbeddingBag(30, 8), nn.Linear(8, 3))
     batches = [own_predictions(model, torch.randint(30, (20, length))) for length in (3, 5)]
     assert 0.01 < sigma_of(model, batches) < 1
@@ -171,7 +177,7 @@ def test_overflow_does_not_pass_for_a_rise_in_error():
     assert "overflow" in ms.measure(model, (x, y), measures=["sharpness"])["sharpness"].reason
 
 
-def test_flatness_from_initialization_needs_it_and_is_zero_there():
+def test_flatness_from_initialization_needs_it_and_is_zero_there(few_draws):
     model = nn.Linear(20, 3)
     data = own_predictions(model, torch.randn(60, 20))
     assert "initial weights" in ms.measure(model, data, measures=NAMES[2:])["flatness_init"].reason

@@ -105,9 +105,9 @@ def _check_independent(
     classifier: Classifier, stand_ins: dict[str, Tensor], x: Tensor, pairs: Tensor
 ) -> None:
     """One backward pass serves a batch only if no example's margin depends on another example."""
-    rows = torch.arange(max(min(len(x), _CHECKED_EXAMPLES), 3)) % len(x)
+    rows = torch.arange(max(min(len(x), _CHECKED_EXAMPLES), 3), device="cpu") % len(x)
     for parity in (0, 1):
-        is_silent = torch.arange(len(rows)) % 2 == parity
+        is_silent = torch.arange(len(rows), device="cpu") % 2 == parity
         # With y = j an example adds nothing to the sum, so only the others can give it a gradient.
         classes = pairs[rows].masked_fill(is_silent[:, None], 0)
         norms = _row_norms(_gradients(classifier, stand_ins, x[rows], classes))

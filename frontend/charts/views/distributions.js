@@ -8,6 +8,7 @@ import { definitions, entries, titleOf } from "./catalog.js";
 /** @import {Axis, Cell, Note, Range, Scene, Schemas} from "../types.js" */
 /** @typedef {Schemas["MarginOverlay"]["kind"]} Kind */
 /** @typedef {Schemas["Curve"]} Curve */
+/** @typedef {Pick<Schemas["MarginOverlay"], "axis" | "kind" | "normalizer" | "space">} Margins */
 
 export const SPLIT_NAMES = { train: "Training", test: "Test" };
 export const ZERO_LINE = [{ axis: /** @type {const} */ ("x"), at: 0 }];
@@ -20,22 +21,23 @@ const isSpectral = (normalizer) => normalizer.startsWith("spectral_complexity");
 
 /**
  * @param {Scene} scene
- * @param {string} normalizer
+ * @param {Margins} answer
  */
-export function normalizerTitle(scene, normalizer) {
+export function marginsTitle(scene, { space, normalizer }) {
+  if (space === "input") return "Input margins";
   return normalizer === "none" ? "Raw margins" : `Normalizer: ${titleOf(scene, normalizer)}`;
 }
 
 /**
- * @param {{axis: Schemas["MarginAxis"], normalizer: string}} answer
+ * @param {Margins} answer
  * @param {Range} [range]
  * @returns {Axis}
  */
-export function marginAxis({ axis, normalizer }, range = axis.range) {
-  const name = normalizer === "none" ? "Margin" : "Normalized margin";
+export function marginAxis({ axis, normalizer, space }, range = axis.range) {
+  const name = space === "input" ? "Input margin" : normalizer === "none" ? "Margin" : "Normalized margin";
   const padding = 0.02 * (range[1] - range[0]);
   return {
-    key: `margin:${normalizer}`,
+    key: space === "input" ? "input margin" : `margin:${normalizer}`,
     title: axis.scale === "signed_log" ? `${name} (signed log)` : name,
     scale: axis.scale,
     unit: axis.log10_unit,
@@ -71,11 +73,12 @@ export function outline(kind, x, y) {
 }
 
 /** @param {Curve} curve */
-export function curveDetails({ epoch, count, error, median, outside }) {
+export function curveDetails({ epoch, count, undefined: left, error, median, outside }) {
   const beyond = outside ? `, ${formatPercent(outside)} beyond the curve` : "";
   return [
     `Epoch ${formatEpoch(epoch)}, ${formatCount(count)} examples${beyond}`,
     `Median ${formatMeasure(median)}, error ${formatPercent(error)}`,
+    ...(left ? [`${formatCount(left)} more are undefined, and not counted here`] : []),
   ];
 }
 
@@ -91,8 +94,25 @@ export function outsideNotes(curves) {
 }
 
 /**
+ * @param {Curve | undefined} curve
+ * @param {string} who
+ * @returns {Note[]}
+ */
+export function undefinedNotes(curve, who) {
+  if (!curve?.undefined) return [];
+  const share = `${formatCount(curve.undefined)} of ${formatCount(curve.undefined + curve.count)} examples`;
+  return [{ reason: `${share} are left out: their gradient is zero or not finite.`, who, missing: true }];
+}
+
+/** @param {Margins} answer */
+export const spaceSentence = ({ space }) =>
+  space === "input"
+    ? " An input margin estimates the distance to the decision boundary, in the model's input units."
+    : "";
+
+/**
  * @param {Scene} scene
- * @param {{axis: Schemas["MarginAxis"], normalizer: string, kind: Kind}[]} answers
+ * @param {Margins[]} answers
  */
 export function marginFormulas(scene, answers) {
   const normalizers = answers.map(({ normalizer }) => normalizer).filter((name) => name !== "none");
@@ -100,18 +120,22 @@ export function marginFormulas(scene, answers) {
   const other = !normalizers.every(isSpectral) && "normalized_margin";
   const signedLog = answers.some(({ axis }) => axis.scale === "signed_log") && "signed_log";
   return [
-    ...definitions(scene, "margin", spectral, other),
+    ...definitions(scene, answers[0].space === "input" ? "input_space_margin" : "margin", spectral, other),
     ...entries(scene, ...normalizers),
     ...definitions(scene, answers[0].kind === "density" && "density", signedLog),
   ];
 }
 
-/** @param {Kind} kind */
-export function curveColumns(kind) {
+/**
+ * @param {Kind} kind
+ * @param {Margins["space"]} [space]
+ */
+export function curveColumns(kind, space) {
+  const margin = space === "input" ? "input_margin" : "margin";
   return {
-    density: ["margin", "density"],
-    cdf: ["margin", "share"],
-    histogram: ["margin_from", "margin_to", "density"],
+    density: [margin, "density"],
+    cdf: [margin, "share"],
+    histogram: [`${margin}_from`, `${margin}_to`, "density"],
   }[kind];
 }
 

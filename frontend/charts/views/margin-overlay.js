@@ -38,7 +38,8 @@ function frameAt(overlay, epoch) {
   const runs = overlay.runs.map(({ run, split, curves, reason }) => {
     const curve = at(curves);
     const early = `It has no snapshot by epoch ${formatEpoch(epoch ?? 0)}.`;
-    return { run, split, curve: curve?.reason ? undefined : curve, reason: curve ? curve.reason : (reason ?? early) };
+    const why = curve ? curve.reason : (reason ?? early);
+    return { run, split, reached: curve?.epoch, curve: why ? undefined : curve, reason: why };
   });
   const groups = overlay.groups.map(({ group, split, curves }) => ({ group, split, band: at(curves) }));
   const curves = runs.flatMap(({ curve }) => curve ?? []);
@@ -92,6 +93,7 @@ function fittedRange({ curves }) {
  * @param {Frame[]} frames
  */
 function table(scene, frames) {
+  const { kind, space } = frames[0].overlay;
   const rows = frames.flatMap(({ overlay, runs, groups }) => {
     const cells = (/** @type {number[]} */ x, /** @type {number[]} */ y) =>
       shared.curveCells(overlay.kind, shared.marginAxis(overlay), x, y);
@@ -110,7 +112,7 @@ function table(scene, frames) {
     return [...ofRuns, ...ofGroups];
   });
   return {
-    columns: [...ownerColumns(scene), "normalizer", "split", "epoch", ...shared.curveColumns(frames[0].overlay.kind)],
+    columns: [...ownerColumns(scene), "normalizer", "split", "epoch", ...shared.curveColumns(kind, space)],
     rows,
   };
 }
@@ -128,7 +130,7 @@ export function overlayChart(scene, overlays, { splits, epoch, fit }) {
   const panels = frames.map((frame) => {
     const x = shared.marginAxis(frame.overlay, fit ? fittedRange(frame) : undefined);
     return {
-      title: shared.normalizerTitle(scene, frame.overlay.normalizer),
+      title: shared.marginsTitle(scene, frame.overlay),
       x,
       y: shared.heightAxis(kind, x),
       traces: scene.series.flatMap((series) =>
@@ -140,9 +142,11 @@ export function overlayChart(scene, overlays, { splits, epoch, fit }) {
   });
   /** @type {Note[]} */
   const missing = frames.flatMap(({ runs }, index) =>
-    runs.flatMap(({ run, reason }) => {
+    runs.flatMap(({ run, split, curve, reason }) => {
       const what = frames.length > 1 ? panels[index].title : undefined;
-      return reason ? { reason, what, who: labelOf(scene, run), missing: true } : [];
+      const who = labelOf(scene, run);
+      if (reason) return { reason, what, who, missing: true };
+      return shared.undefinedNotes(curve, both ? `${who}, ${split}` : who);
     }),
   );
   const ofGroups = frames.flatMap(({ runs, groups }) => [
@@ -156,11 +160,12 @@ export function overlayChart(scene, overlays, { splits, epoch, fit }) {
     ),
   ]);
   const curves = frames.flatMap((frame) => frame.curves);
+  const epochs = curves.length ? curves.map((curve) => curve.epoch) : frames[0].runs.map(({ reached }) => reached);
   const sets = both ? "Training and test sets" : `${shared.SPLIT_NAMES[splits[0]]} set`;
   const splitKey = [keyEntry("Training set", "line"), keyEntry("Test set", "line", { dash: TEST_DASH })];
   return {
-    caption: `${sets}, ${epochCaption(curves.map((curve) => curve.epoch))}`,
-    howToRead: HOW_TO_READ[kind] + bandSentence(scene),
+    caption: `${sets}, ${epochCaption(epochs)}`,
+    howToRead: HOW_TO_READ[kind] + shared.spaceSentence(overlays[0]) + bandSentence(scene),
     formulas: shared.marginFormulas(scene, overlays),
     panels,
     legend: [...scene.legend, ...(both ? splitKey : [])],

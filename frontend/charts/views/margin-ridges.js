@@ -43,7 +43,7 @@ function ridge({ name, color, curves }, base, peak) {
  * @returns {Trace[]}
  */
 function quartileBar({ name, color, curves: [curve] }, base) {
-  if (!curve) return [];
+  if (!curve?.quartiles.length) return [];
   const marker = { color, size: [0, 7, 0], opacity: 1, line: { width: 0 } };
   const style = { mode: "lines+markers", marker, line: { color, width: 1.5 } };
   return [{ x: curve.quartiles, y: [base, base, base], name, about: shared.curveDetails(curve), reads: "x", ...style }];
@@ -85,7 +85,10 @@ const setsOf = (splits) =>
  * @returns {Chart}
  */
 export function epochRidges(scene, run, overlays, splits) {
-  const [{ epochs: all }] = overlays;
+  const [{ epochs: snapshots, space, runs }] = overlays;
+  // Few snapshots have input margins, and thinning could pass over those.
+  const has = (/** @type {number} */ at) => runs.some(({ curves }) => curves.some((c) => c.epoch === at && !c.reason));
+  const all = space === "input" ? snapshots.filter(has) : snapshots;
   const count = Math.min(all.length, MOST_RIDGES);
   const epochs = Array.from(
     { length: count },
@@ -99,20 +102,21 @@ export function epochRidges(scene, run, overlays, splits) {
       curves: overlay.runs.map(({ curves }) => curves.find((curve) => curve.epoch === epoch)),
     }));
     const [{ reason, curves }] = overlay.runs;
-    const title = shared.normalizerTitle(scene, overlay.normalizer);
+    const title = shared.marginsTitle(scene, overlay);
     return {
       title,
       x: shared.marginAxis(overlay),
       ...rowsPanel(rows, "Epoch", 2),
-      whyEmpty: reason ?? curves[0]?.reason ?? undefined,
+      whyEmpty: reason ?? curves.at(-1)?.reason ?? undefined,
     };
   });
   const curves = overlays.flatMap((overlay) =>
     overlay.runs.flatMap((own) => own.curves.map((curve) => ({ overlay, own, curve }))),
   );
-  const notes = curves.flatMap(({ curve: { reason, epoch } }) =>
-    reason ? { reason, who: `epoch ${formatEpoch(epoch)}`, missing: true } : [],
-  );
+  const notes = curves.flatMap(({ curve }) => {
+    const who = `epoch ${formatEpoch(curve.epoch)}`;
+    return curve.reason ? { reason: curve.reason, who, missing: true } : shared.undefinedNotes(curve, who);
+  });
   const rows = () =>
     curves.flatMap(({ overlay, own, curve }) =>
       shared
@@ -120,7 +124,7 @@ export function epochRidges(scene, run, overlays, splits) {
         .map((point) => [run.name, run.id, overlay.normalizer, own.split, curve.epoch, ...point]),
     );
   return {
-    caption: `${labelOf(scene, run.id)} · ${setsOf(splits)}, ${count < all.length ? `${count} of ` : ""}${all.length} snapshots`,
+    caption: `${labelOf(scene, run.id)} · ${setsOf(splits)}, ${count < snapshots.length ? `${count} of ` : ""}${snapshots.length} snapshots`,
     howToRead:
       "Training runs from the top down, one snapshot a row, with each row scaled to the same height. Mass left of the zero line is error.",
     formulas: shared.marginFormulas(scene, overlays),
@@ -129,7 +133,7 @@ export function epochRidges(scene, run, overlays, splits) {
     legend: splitLegend(splits),
     notes: [...notes, ...shared.outsideNotes(curves.map(({ curve }) => curve))],
     table: () => ({
-      columns: ["run_name", "run_id", "normalizer", "split", "epoch", "margin", "density"],
+      columns: ["run_name", "run_id", "normalizer", "split", "epoch", ...shared.curveColumns("density", space)],
       rows: rows(),
     }),
   };
@@ -143,7 +147,7 @@ function classTable(run, answers) {
   const rows = answers.flatMap((answer) => {
     const axis = shared.marginAxis(answer);
     return answer.subsets.flatMap(({ name, label, curve }) => {
-      const quartiles = curve.quartiles.map((position) => cellAt(axis, position));
+      const quartiles = curve.reason ? [null, null, null] : curve.quartiles.map((position) => cellAt(axis, position));
       const owner = [
         run.name,
         run.id,
@@ -170,8 +174,7 @@ function classTable(run, answers) {
       "class",
       "label",
       ...statistics,
-      "margin",
-      "density",
+      ...shared.curveColumns("density", answers[0].space),
     ],
     rows,
   };
@@ -217,12 +220,12 @@ export function classRidges(scene, run, answers, splits) {
     const answer = onSharedAxis(own, answers);
     const ordered = asRidges
       ? answer.subsets
-      : answer.subsets.toSorted((a, b) => a.curve.quartiles[1] - b.curve.quartiles[1]);
+      : answer.subsets.toSorted((a, b) => (a.curve.quartiles[1] ?? 0) - (b.curve.quartiles[1] ?? 0));
     const rows = ordered
       .slice(0, MOST_ROWS)
       .map(({ name, curve }) => ({ label: name, name: `Class ${name}`, color, curves: [curve] }));
     return {
-      title: shared.normalizerTitle(scene, answer.normalizer),
+      title: shared.marginsTitle(scene, answer),
       subtitle: splits.length > 1 ? `${shared.SPLIT_NAMES[answer.split]} set` : undefined,
       x: shared.marginAxis(answer),
       ...rowsPanel(rows, "Class", 1.15),
@@ -241,6 +244,9 @@ export function classRidges(scene, run, answers, splits) {
     legend: [],
     notes: [
       ...answers.flatMap(({ reason }) => (reason ? { reason, missing: true } : [])),
+      ...answers.flatMap(({ subsets }) =>
+        subsets.flatMap(({ name, curve }) => shared.undefinedNotes(curve, `class ${name}`)),
+      ),
       ...(classes > MOST_ROWS ? [{ reason: cut, missing: true }] : []),
     ],
     table: () => classTable(run, answers),

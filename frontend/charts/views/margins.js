@@ -21,6 +21,7 @@ const showControl = (params) =>
  */
 function plan(params, scene) {
   const show = showControl(params);
+  const space = segments(params, "space", "Space", { output: "Output", input: "Input" });
   const normalizers = someOf(
     params,
     "normalizer",
@@ -36,7 +37,11 @@ function plan(params, scene) {
   ]);
   const splits = /** @type {("train" | "test")[]} */ (split.value === "both" ? ["train", "test"] : [split.value]);
   const epoch = epochParam(params);
-  const queries = normalizers.value.map((normalizer) => ({ normalizer, split: splits, scale: scale.value }));
+  // Input margins are free of the weights' scale already, and take no normalizer.
+  const inInput = space.value === "input";
+  const shown = inInput ? [{ space: space.value }] : normalizers.value.map((normalizer) => ({ normalizer }));
+  const queries = shown.map((margins) => ({ ...margins, split: splits, scale: scale.value }));
+  const common = [show, space, ...(inInput ? [] : [normalizers]), split];
 
   if (show.value === "runs") {
     const kind = segments(params, "kind", "Plot", { density: "Density", cdf: "Cumulative", histogram: "Histogram" });
@@ -56,14 +61,14 @@ function plan(params, scene) {
       }),
     };
     return {
-      controls: [show, normalizers, split],
+      controls: common,
       charts: [chart],
       timeline: { requests: everyEpoch, epochs: ([overlay]) => overlay.epochs, controls: [fit] },
     };
   }
 
   const { control: focus, run } = focusedRun(params, scene);
-  const controls = [show, normalizers, split, focus];
+  const controls = [...common, focus];
   if (show.value === "epochs") {
     const requests = queries.map((query) =>
       requestFor([run], "compare/margins", { run: run.id, ...query, epoch: "all" }),

@@ -33,8 +33,8 @@ class Curve(BaseModel):
     y: list[float] = []
     outside: float = Field(0.0, description="The share of the mass that lies beyond the points.")
     count: int = Field(0, description="The number of examples.")
+    error: float | None = Field(None, description="The share of those whose margin is not positive.")
     undefined: int = Field(0, description="Further examples, left out as their input margin is undefined.")
-    error: float | None = Field(None, description="The share of margins that are not positive.")
     quartiles: list[float] = Field([], description="The three quartiles, as positions on the axis.")
     log10_divisor: float | None = Field(None, description="What the raw margins were divided by.")
     median: Number | None = Field(None, description="The median normalized margin.")
