@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any, get_args
@@ -73,15 +74,25 @@ def snapshot_rows(epoch: float, packed: PackedReport) -> dict[Table, list[dict[s
 
 def save_report(connection: Connection, run_id: str, epoch: float, report: Report | PackedReport) -> None:
     """Store a snapshot. It replaces one at the same epoch, so saving twice is harmless."""
-    packed = report if isinstance(report, PackedReport) else pack(report)
-    report = packed.report
+    save_reports(connection, run_id, {epoch: report if isinstance(report, PackedReport) else pack(report)})
+
+
+def save_reports(connection: Connection, run_id: str, by_epoch: Mapping[float, PackedReport]) -> None:
+    """Several snapshots in as many statements as one takes."""
     _lock_run(connection, run_id)
-    connection.execute(delete(t.snapshots).filter_by(run_id=run_id, epoch=epoch))
+    connection.execute(delete(t.snapshots).filter_by(run_id=run_id).where(t.snapshots.c.epoch.in_(by_epoch)))
     stored_sets = set(connection.scalars(select(t.example_sets.c.digest).filter_by(run_id=run_id)))
-    for table, rows in snapshot_rows(epoch, packed).items():
-        if new := [row | {"run_id": run_id} for row in rows if row.get("digest") not in stored_sets]:
-            connection.execute(insert(table), new)
-    for name, entry in report.custom.items():
+    new: dict[Table, list[dict[str, Any]]] = defaultdict(list)
+    custom: dict[str, CatalogEntry] = {}
+    for epoch, packed in by_epoch.items():
+        for table, rows in snapshot_rows(epoch, packed).items():
+            new[table] += [row | {"run_id": run_id} for row in rows if row.get("digest") not in stored_sets]
+        stored_sets |= {row["digest"] for row in new[t.example_sets]}
+        custom |= packed.report.custom
+    for table, rows in new.items():
+        if rows:
+            connection.execute(insert(table), rows)
+    for name, entry in custom.items():
         described = upsert(connection, t.custom_measures).values(
             run_id=run_id, name=name, entry=asdict(entry)
         )

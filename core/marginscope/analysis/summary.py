@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marginscope.analysis.density import POINTS, Density, Floats, estimate_density
-from marginscope.analysis.ramp import Ramp, ramp_at
+from marginscope.analysis.ramp import Ramp, ramp_risks_of_sorted
 from marginscope.errors import InputError
 from marginscope.results import Examples
 
@@ -117,7 +117,7 @@ def summarize_margins(margins: NDArray[np.floating]) -> Summary:
         errors=errors,
         quartiles=quartiles,
         gammas=gammas,
-        ramp_risks=np.array([ramp_at(ordered, gamma).risk for gamma in gammas]),
+        ramp_risks=ramp_risks_of_sorted(ordered, gammas),
         density=density,
         cdf_points=cdf_points,
         cdf_counts=np.searchsorted(ordered, cdf_points, side="right"),
