@@ -27,6 +27,8 @@ MEASURED = make_report(
 def test_one_run_gives_them_by_example_by_class_and_as_csv(get, add_run, api):
     run = add_run({0: PLAIN, 5: MEASURED})
     assert Report.from_dict(get(f"/runs/{run}/report")) == MEASURED != PLAIN
+    bounds = get(f"/runs/{run}/bounds")
+    assert (bounds["certificate"]["posterior"]["kl"], bounds["bartlett"]["posterior"]) == (POSTERIOR.kl, None)
     found = get(f"/runs/{run}/margins", space="input")
     assert (found["margins"], found["undefined"]) == ([0.5, None, -0.25, 2, 0.125, 1], 1)
     assert "not measured" in str(get(f"/runs/{run}/margins", 422, space="input", epoch=0))
@@ -69,3 +71,9 @@ def test_further_measures_add_them_and_keep_the_margins_and_the_posterior():
     others = examples(RAW, input_margins=RAW, source_index=np.arange(1, 7))
     with pytest.raises(ConflictError, match="other examples"):
         extended(stored, replace(fresh, examples={"train": others}))
+
+
+def test_a_report_prints_a_certificate_only_if_it_has_one():
+    certificate = MEASURED.bound("certificate")
+    assert f"{certificate.value:.4g}" in repr(MEASURED) and certificate.reason in repr(MEASURED)
+    assert "certificate" not in repr(PLAIN)

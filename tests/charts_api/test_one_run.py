@@ -38,7 +38,8 @@ def test_margins_bounds_and_reports_are_the_librarys(get, add_run):
     for report, at in [(first, {"epoch": 0}), (last, {})]:
         assert Report.from_dict(get(f"/runs/{run}/report", **at)) == report
         for options in ({}, {"quantile": 0.125}, {"gamma": 0.5, "delta": 0.1}):
-            expected = {n: vars(b) | {"vacuous": b.vacuous} for n, b in report.bounds(**options).items()}
+            bounds = report.bounds(**options).items()
+            expected = {n: vars(b) | {"vacuous": b.vacuous, "posterior": None} for n, b in bounds}
             assert get(f"/runs/{run}/bounds", **at, **options) == expected
 
 

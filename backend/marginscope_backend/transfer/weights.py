@@ -7,11 +7,11 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from marginscope.checkpoint_header import FORMAT, checkpoint_digest, checkpoint_header
-from marginscope.data import prepare
+from marginscope.data import prepare_run
 from marginscope.data.inputs import pixel_order
 from marginscope.errors import ConflictError
 from marginscope.specs import RunSpec
-from marginscope.weights_file import METADATA_KEY, VERSION, WeightsInfo
+from marginscope.weights_file import METADATA_KEY, SCALES_PREFIX, VERSION, WeightsInfo
 from marginscope_backend.store import Store, checkpoints, datasets, runs
 
 _WEIGHTS = "model."
@@ -34,7 +34,8 @@ def weights_file(store: Store, run_id: str) -> tuple[str, bytes]:
     with _one_at_a_time:
         tensors = _checked_tensors(store.artifacts.get(saved[0].key))
         dataset = datasets.load(store, run.data_hash)
-        data = prepare(dataset, spec.data.model_copy(update={"test_size": 1}))
+        without_test = spec.data.model_copy(update={"test_size": 1})
+        data = prepare_run(dataset, spec.model_copy(update={"data": without_test}))
         offset, scale = data.offset, data.scale
     info = WeightsInfo(
         version=VERSION,
@@ -52,6 +53,7 @@ def weights_file(store: Store, run_id: str) -> tuple[str, bytes]:
     state = {
         name.removeprefix(_WEIGHTS): array for name, array in tensors.items() if name.startswith(_WEIGHTS)
     }
+    state |= {name: array for name, array in tensors.items() if name.startswith(SCALES_PREFIX)}
     return run.name, save(state, {METADATA_KEY: info.model_dump_json()})
 
 

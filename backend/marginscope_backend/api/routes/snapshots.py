@@ -105,7 +105,8 @@ def get_bounds(
     """Every bound by name, computed from the snapshot's margins at any γ."""
     report = load_snapshot(store, run_id, at_or_before(epoch)).report
     bounds = report.bounds(gamma=gamma, quantile=quantile, delta=delta)
-    return {name: bound_value(bound) for name, bound in bounds.items()}
+    posteriors = {"certificate": report.facts.posterior}
+    return {name: bound_value(bound, posteriors.get(name)) for name, bound in bounds.items()}
 
 
 @router.get("/report", response_model=ReportData)

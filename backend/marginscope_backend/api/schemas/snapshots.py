@@ -19,12 +19,26 @@ class MeasureValue(Number):
     reason: str | None = Field(description="Why it is unavailable or heuristic, or a caveat.")
 
 
+class CertificateBasis(BaseModel):
+    """What the `certificate` rests on. Errors are the randomized classifier's."""
+
+    confidence: float = Field(description="It holds with at least this probability: 1 − δ − δ′.")
+    delta_prime: float = Field(description="δ′, the chance that the Monte Carlo estimate fails.")
+    kl: float = Field(description="KL(Q‖P), in nats.")
+    n_bound: int = Field(description="The training examples that the bound is taken over.")
+    n_prior: int = Field(description="Those that the prior was learnt on. 0 for a prior that saw no data.")
+    ln_priors: float = Field(description="ln G, for the G priors that were chosen from.")
+    draws: int = Field(description="M, the independent draws of the weights.")
+    train_error: float
+    test_error: float | None
+
+
 class BoundValue(MeasureValue):
     """A bound on the test error, unclipped."""
 
     terms: dict[str, float | None] = Field(
-        description="What adds up to it, of `ramp_risk`, `complexity`, `confidence` and `test_error`. "
-        "A term beyond float64 is null."
+        description="What adds up to it, of `ramp_risk`, `complexity`, `confidence`, `test_error`, "
+        "`train_error` and `monte_carlo`. A term beyond float64 is null."
     )
     log10_terms: dict[str, float | None] = Field(description="The same as logarithms. A zero term is null.")
     log10_factors: dict[str, float] = Field(
@@ -34,6 +48,9 @@ class BoundValue(MeasureValue):
     gamma: float | None
     delta: float | None
     vacuous: bool | None = Field(description="Whether it is 1 or more. Null where it is unavailable.")
+    posterior: CertificateBasis | None = Field(
+        default=None, description="Only for an available `certificate`."
+    )
 
 
 class Snapshot(BaseModel):
