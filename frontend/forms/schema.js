@@ -24,6 +24,8 @@
  * @property {string[]} [required]
  */
 
+/** @typedef {{"x-defaults"?: Record<string, unknown>}} OptionSchema The defaults that it gives other sections. */
+
 /** @typedef {{name: string, in: string, required?: boolean, description?: string, schema: JsonSchema}} Parameter */
 /** @typedef {{description?: string, content?: Record<string, {schema?: JsonSchema}>}} Payload */
 

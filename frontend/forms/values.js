@@ -36,7 +36,7 @@ function json(text) {
  * @throws {SyntaxError}
  */
 export function listFromText(text, item) {
-  if (/^["[{]/.test(text)) return json(`[${text}]`);
+  if (/^(null\s*,\s*)*["[{]/.test(text)) return json(`[${text}]`);
   const parts = text
     .split(",")
     .map((part) => part.trim())

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from marginscope.analysis.bounds import MEASURES_BEHIND_BOUNDS, BoundInputs, check_bound
+from marginscope.analysis.certificate import DELTA_PRIME, confidence
 from marginscope.analysis.ramp import Ramp
 from marginscope.analysis.summary import LADDER, ladder_step
 from marginscope.catalog import BOUNDS
+from marginscope.posterior import Posterior
 from marginscope.report import Bound, Measure
 from marginscope_backend.api.schemas.compare import BoundBreakdown, BoundCurves, Histories, Panel, RunBounds
-from marginscope_backend.api.schemas.snapshots import BoundValue
+from marginscope_backend.api.schemas.snapshots import BoundValue, CertificateBasis
 from marginscope_backend.charts.histories import series_value
 from marginscope_backend.charts.lines import Points, panel
 from marginscope_backend.charts.selection import Selection
@@ -73,7 +75,8 @@ def breakdown(
             continue
         snapshot = history.snapshots[0]
         inputs, ramp = _inputs(snapshot), _ramp(snapshot, quantile)
-        bounds = {name: bound_value(inputs.bound(name, ramp, delta)) for name in names}
+        posteriors = {"certificate": snapshot.facts.posterior}
+        bounds = {name: bound_value(inputs.bound(name, ramp, delta), posteriors.get(name)) for name in names}
         runs.append(
             RunBounds(
                 run=run, epoch=snapshot.epoch, test_error=snapshot.test_error, bounds=bounds, reason=None
@@ -82,8 +85,14 @@ def breakdown(
     return BoundBreakdown(runs=runs)
 
 
-def bound_value(bound: Bound) -> BoundValue:
-    return BoundValue(**vars(bound), vacuous=bound.vacuous)
+def bound_value(bound: Bound, posterior: Posterior | None = None) -> BoundValue:
+    """`posterior` is given with the certificate alone."""
+    basis = None
+    if posterior and bound.delta is not None:
+        basis = CertificateBasis(
+            **vars(posterior), confidence=confidence(bound.delta), delta_prime=DELTA_PRIME
+        )
+    return BoundValue(**vars(bound), vacuous=bound.vacuous, posterior=basis)
 
 
 def _checked(names: Sequence[str], delta: float) -> list[str]:

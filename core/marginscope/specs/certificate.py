@@ -26,6 +26,17 @@ _CONV_NET = {
     ],
 }
 _MLP = {"kind": "mlp", "width": 100, "depth": 1, "bias": True}
+_TRAINING = {"epochs": EPOCHS, "batch_size": BATCH_SIZE, "schedule": "cosine"}
+_MEASURING = {"snapshots": 2}
+# For forms, which show defaults. An empty one depends on other fields.
+_SHOWN_DEFAULTS: dict[str, Any] = {
+    "data.scaling": "",
+    "model.kind": "",
+    "training.optimizer": "adam",
+    "training.adam.learning_rate": LEARNING_RATE,
+    **{f"training.{name}": value for name, value in _TRAINING.items()},
+    **{f"measuring.{name}": value for name, value in _MEASURING.items()},
+}
 _HONOURED = (
     *("optimizer", "learning_rate", "momentum", "beta1", "beta2", "epsilon", "batch_size", "epochs"),
     *("schedule", "decay_epochs", "decay_factor", "warmup_epochs"),
@@ -36,7 +47,7 @@ class CertificateSpec(Spec):
     """The run optimizes a Gaussian posterior over the weights, and bounds the error of the randomized
     classifier that draws from it."""
 
-    model_config = ConfigDict(title="Certificate")
+    model_config = ConfigDict(title="Certificate", json_schema_extra={"x-defaults": _SHOWN_DEFAULTS})
 
     prior_fraction: Number = Field(
         default=0.0,
@@ -75,17 +86,16 @@ def with_certificate_defaults(run: dict[str, Any]) -> dict[str, Any]:
     )
     if option is None or data is None:
         return run
-    filled = {"data": data if option.get("prior_fraction") else {"scaling": "none"} | data}
+    filled: dict[str, Any] = {"data": data if option.get("prior_fraction") else {"scaling": "none"} | data}
     if "model" not in run:
         has_images = data.get("dataset") in _IMAGE_SETS and data.get("inputs", "original") == "original"
         filled["model"] = _CONV_NET if has_images else _MLP
     if training is not None:
-        suited: dict[str, Any] = {"epochs": EPOCHS, "batch_size": BATCH_SIZE, "schedule": "cosine"}
-        if training.get("optimizer", "adam") == "adam":
-            suited |= {"optimizer": "adam", "learning_rate": LEARNING_RATE}
-        filled["training"] = suited | training
+        is_adam = training.get("optimizer", "adam") == "adam"
+        optimizer = {"optimizer": "adam", "learning_rate": LEARNING_RATE} if is_adam else {}
+        filled["training"] = _TRAINING | optimizer | training
     if measuring is not None:
-        filled["measuring"] = {"snapshots": 2} | measuring
+        filled["measuring"] = _MEASURING | measuring
     return run | filled
 
 

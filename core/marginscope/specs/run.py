@@ -35,6 +35,14 @@ class RunSpec(Spec):
         default=0, ge=0, le=MAX_SEED, title="Seed", description="Draws the initial weights and the batches."
     )
     data: DataSpec = Field(title="Data", description="What to train on.")
+    certificate: CertificateSpec | None = Field(
+        default=None,
+        # Left out where unset, so that such a spec is stored and compared as one that predates the field.
+        exclude_if=lambda option: option is None,
+        title="Certificate",
+        description="Optimize a PAC-Bayes bound on the error of a randomized classifier, in place of plain "
+        "training. It changes the defaults of the other sections.",
+    )
     model: ModelSpec = Field(
         default_factory=MlpSpec, title="Model", description="The network. Its kind is mlp unless given."
     )
@@ -45,14 +53,6 @@ class RunSpec(Spec):
     )
     measuring: MeasuringSpec = Field(
         default_factory=MeasuringSpec, title="Measuring", description="When and what to measure."
-    )
-    certificate: CertificateSpec | None = Field(
-        default=None,
-        # Left out where unset, so that such a spec is stored and compared as one that predates the field.
-        exclude_if=lambda option: option is None,
-        title="Certificate",
-        description="Optimize a PAC-Bayes bound on the error of a randomized classifier, in place of plain "
-        "training. It changes the defaults of the other sections.",
     )
     device: Literal["any", "cpu", "cuda"] = Field(
         default="any", title="Device", description="The run waits for a worker with this kind of device."

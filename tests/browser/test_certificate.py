@@ -1,0 +1,48 @@
+"""The certificate, from the form to the Bounds view."""
+
+import json
+import math
+import re
+
+from playwright.sync_api import expect
+
+from tests.browser.test_forms import field, fill_in
+
+
+def previewed(page):
+    return json.loads(page.get_by_role("region", name="Spec as JSON").inner_text())
+
+
+def test_a_certificate_from_the_form_is_shown_for_the_randomized_classifier(
+    page, server, check_accessibility
+):
+    page.goto("/#/new-run")
+    field(page, "Optimize a certificate").wait_for()
+    plain = previewed(page)
+    field(page, "Optimize a certificate").select_option("yes")
+    assert previewed(page) == {
+        "data": {"dataset": "digits"},
+        "certificate": {},
+        "training": {"optimizer": "adam"},
+    }
+    field(page, "Optimize a certificate").select_option("no")
+    assert previewed(page) == plain
+
+    field(page, "Optimize a certificate").select_option("yes")
+    fill_in(page, {"Share for the prior": "0.5", "Training examples": "200", "Epochs": "3"})
+    page.get_by_role("button", name="Start the run").click()
+    expect(page).to_have_url(re.compile(r"#/margins\?runs="))
+    run = server.wait(page.url[-36:])
+    served = server.get(f"/runs/{run['id']}/bounds", delta=0.04)["certificate"]
+
+    page.goto(f"/#/bounds?runs={run['id']}&delta=0.04")
+    card = page.locator("[data-chart=certificate]")
+    expect(card).to_contain_text("holds with probability 95%")
+    cells = card.get_by_role("cell").all_inner_texts()
+    assert cells[:2] == ["learnt on 100 other examples", f"{math.ceil(served['value'] * 1e4) / 1e4:.4f}"]
+    assert math.isclose(float(cells[2]), served["posterior"]["test_error"], rel_tol=0.01)
+    check_accessibility()
+
+    page.goto(f"/#/new-run?from={run['id']}")
+    expect(field(page, "Share for the prior")).to_have_value("0.5")
+    assert previewed(page)["certificate"] == {"prior_fraction": 0.5, "prior_epochs": 2}

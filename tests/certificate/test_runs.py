@@ -1,0 +1,185 @@
+"""The certificate as an option of a run: its spec, its data, its training and its place in the API."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from pydantic import ValidationError
+
+import marginscope as ms
+from marginscope.data import Dataset, LabelledInputs, prepare_run
+from marginscope.data.preparing import prior_examples
+from marginscope.errors import InputError
+from marginscope.specs import CertificateSpec, DataSpec, RunSpec, SgdSpec, SweepSpec
+from marginscope_backend.settings import Settings
+from marginscope_backend.store.run_checks import check_spec
+from marginscope_worker.training import measure_checkpoint, train
+from tests.training.support import CPU, TINY, digits, tiny_spec
+
+CONV = {"kind": "layers", "layers": [{"type": "conv", "channels": 2}, {"type": "relu"}]}
+LEARNT = {"prior_fraction": 0.5, "prior_epochs": 2}
+
+
+def certified(**sections):
+    return RunSpec.model_validate({"data": {"dataset": "mnist"}, "certificate": {}} | sections)
+
+
+def results(spec, **options):
+    """Each epoch's result, with its checkpoint."""
+    data = prepare_run(digits(), spec)
+    return [(result, result.checkpoint()) for result in train(spec, data, device=CPU, **options)]
+
+
+def table(seed=0):
+    x = np.random.default_rng(seed).normal(50, 20, (40, 3))
+    examples = LabelledInputs(x, (x[:, 0] > 50).astype(np.int64))
+    return Dataset(examples, examples, ("a", "b"))
+
+
+def test_a_spec_without_the_option_is_stored_as_before():
+    plain = RunSpec.model_validate({"data": {"dataset": "mnist"}, "certificate": None})
+    assert set(plain.model_dump()) == {"name", "seed", "data", "model", "training", "measuring", "device"}
+    assert (plain.data.scaling, plain.training.optimizer) == ("standardize", "sgd")
+
+
+def test_the_option_fills_in_only_what_is_left_out():
+    spec = certified(training={"epochs": 5})
+    assert (spec.data.scaling, spec.model.kind, spec.training.optimizer) == ("none", "layers", "adam")
+    assert (spec.training.epochs, spec.training.decay_epochs) == (5, 5)
+    assert RunSpec.model_validate_json(spec.model_dump_json()) == spec
+    assert certified(data={"dataset": "mine"}).model.kind == "mlp"
+    built = RunSpec(data=DataSpec(dataset="mnist"), certificate=CertificateSpec(), training=SgdSpec(epochs=2))
+    assert (built.data.scaling, built.training.learning_rate, built.training.epochs) == ("none", 0.01, 2)
+
+
+def test_the_defaults_that_forms_show_are_the_real_ones():
+    spec = certified().model_dump()
+    for name, shown in CertificateSpec.model_json_schema()["x-defaults"].items():
+        section, *_, field = name.split(".")
+        assert shown in ("", spec[section][field])
+
+
+@pytest.mark.parametrize(
+    ("section", "field", "value"),
+    [
+        ("data", "scaling", "standardize"),
+        ("data", "inputs", "gaussian"),
+        ("model", "batch_norm", True),
+        ("training", "optimizer", "kfac"),
+        ("training", "weight_decay", 0.1),
+        ("training", "target_loss", 0.1),
+        ("training", "loss", "hinge"),
+        ("training", "max_spectral_norm", 1.0),
+        ("certificate", "prior_epochs", 1),
+        ("certificate", "prior_fraction", 1.0),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused_at_its_field(section, field, value):
+    start = {"data": {"dataset": "mnist"}, "model": {"kind": "resnet"}}.get(section, {})
+    with pytest.raises(ValidationError) as refusal:
+        certified(**{section: start | {field: value}})
+    assert [error["loc"] for error in refusal.value.errors()] == [(section, field)]
+
+
+def test_a_sweep_turns_the_option_on_and_off():
+    base = {"data": {"dataset": "digits"}, "certificate": {"passes": 2}}
+    runs = SweepSpec(base=base, grid={"certificate": [None, {}, {"prior_fraction": 0.5}]}).expand()
+    options = [run.certificate and (run.certificate.passes, run.certificate.prior_fraction) for run in runs]
+    assert options == [None, (2, 0), (2, 0.5)]
+    assert SweepSpec(base=base | {"certificate": {}}).expand()[0].certificate == CertificateSpec()
+
+
+def test_a_table_is_not_scaled_by_the_examples_of_the_bound(tmp_path):
+    dataset = table()
+    data_free = prepare_run(dataset, certified(data={"dataset": "mine"}))
+    assert np.array_equal(data_free.train.x, dataset.train.x.astype(np.float32))
+    with pytest.raises(InputError) as refusal:
+        check_spec(
+            Settings(home=tmp_path), certified(data={"dataset": "mine", "scaling": "unit"}), dataset.info
+        )
+    assert refusal.value.field == ("data", "scaling")
+
+    learnt = prepare_run(dataset, certified(data={"dataset": "mine"}, certificate=LEARNT))
+    seen = dataset.train.x[prior_examples(40, 0.5, seed=0)]
+    assert learnt.offset == pytest.approx(seen.mean(0)) and learnt.scale == pytest.approx(seen.std(0))
+
+
+def test_a_pixel_range_that_was_read_from_the_data_is_not_used():
+    images = LabelledInputs(table().train.x.reshape(40, 1, 1, 3) - 50, table().train.y)
+    dataset = replace(table(), train=images, test=images, pixel_range=(images.x.min(), images.x.max()))
+    assert prepare_run(dataset, certified()).train.x == pytest.approx(images.x, abs=1e-4)
+    with pytest.raises(InputError, match="read from the data"):
+        prepare_run(dataset, certified(data={"dataset": "mine", "scaling": "unit"}))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"certificate": {}, "model": CONV},
+        {"certificate": LEARNT, "training": {"epochs": 4, "optimizer": "sgd", "momentum": 0.5}},
+    ],
+)
+def test_resuming_from_any_epoch_gives_the_same_bits(changes):
+    spec = tiny_spec(**changes)
+    *earlier, (last, checkpoint) = results(spec)
+    assert last.report.facts.posterior.draws == 5 * last.report.facts.posterior.n_bound
+    assert not earlier[0][0].report.bound("certificate").available
+    for _, start in earlier[1:]:
+        resumed, again = results(spec, resume=start)[-1]
+        assert (again, resumed.report.facts, resumed.scalars) == (checkpoint, last.report.facts, last.scalars)
+    measured = measure_checkpoint(spec, prepare_run(digits(), spec), checkpoint, ["weight_norm"], device=CPU)
+    assert measured["weight_norm"] == last.report["weight_norm"]
+
+
+def test_a_continued_run_keeps_its_prior_and_equals_a_longer_one():
+    spec = tiny_spec(certificate={"prior_fraction": 0.5})
+    longer = spec.continued(5)
+    assert longer.certificate.prior_epochs == 2
+    (continued, checkpoint), (whole, same) = (
+        results(longer, resume=results(spec)[-1][1])[-1],
+        results(longer)[-1],
+    )
+    assert (checkpoint, continued.report.facts) == (same, whole.report.facts)
+
+
+def test_the_monte_carlo_passes_can_be_stopped():
+    ticks = []
+
+    def tick(epoch):
+        ticks.append(epoch)
+        if len(ticks) == 100:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt) as stop:
+        results(tiny_spec(certificate={"passes": 10_000}), tick=tick)
+    assert any(entry.name == "randomized_error" for entry in stop.traceback)
+
+
+def test_a_search_that_diverges_gives_no_certificate():
+    last, _ = results(
+        tiny_spec(certificate={}, training={"optimizer": "sgd", "learning_rate": 1e6, "epochs": 9})
+    )[-1]
+    assert last.ending.status == "diverged" and last.report is None
+
+
+def test_the_api_serves_the_certificate_and_the_posterior_can_be_exported(server, tmp_path):
+    run = server.wait(server.submit(TINY | {"certificate": LEARNT}))
+    assert (run["status"], run["name"]) == ("finished", "certificate on digits, learnt prior")
+    bounds = server.get(f"/runs/{run['id']}/bounds", delta=0.025)
+    served, posterior = bounds["certificate"], bounds["certificate"]["posterior"]
+    assert (served["basis"], posterior["n_prior"], posterior["n_bound"]) == ("theorem", 32, 32)
+    assert posterior["confidence"] == pytest.approx(0.965) and bounds["test_set"]["posterior"] is None
+    assert posterior["test_error"] < served["value"] == pytest.approx(sum(served["terms"].values()))
+    assert server.get(f"/runs/{run['id']}/bounds", epoch=0)["certificate"]["basis"] == "unavailable"
+
+    path = tmp_path / "weights.safetensors"
+    with ms.Client(server.url) as client:
+        client.export("weights", path, run["id"])
+    loaded = ms.load_model(path)
+    assert {name: scale.shape for name, scale in loaded.scales.items()} == {
+        name: mean.shape for name, mean in loaded.model.named_parameters()
+    }
+    data = prepare_run(digits(), loaded.spec)
+    images = digits().values("train", data.train.source_index)
+    assert torch.equal(loaded.prepare(images), torch.from_numpy(data.train.x))
