@@ -34,4 +34,11 @@ SERIES = by_name(
         r"\gamma(q)",
         description="The q-quantile of the positive training margins.",
     ),
+    _errors(
+        "normalized_margin",
+        "Median normalized margin",
+        r"\frac{\mathrm{median}(m)}{R \lVert X \rVert_2 / n}",
+        f"{BARTLETT}, §2",
+        description="The median training margin, normalized by the spectral complexity.",
+    ),
 )
