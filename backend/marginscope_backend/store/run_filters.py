@@ -82,7 +82,7 @@ def _has(name: str) -> Condition:
 
 
 def _with_field(name: str, *alternatives: Condition) -> Condition:
-    """Each alternative seeks in the index on its own. For an OR, SQLite would read all of the field's values."""
+    """Each alternative has its own seek in the index. For an OR, SQLite would read the whole field."""
     having = select(run_fields.c.run_number).where(run_fields.c.name == name)
     return runs.c.number.in_(union_all(*map(having.where, alternatives)) if alternatives else having)
 

@@ -172,6 +172,8 @@ def _fail(recorder: Recorder, reason: str, details: str | None) -> None:
             logs.append(connection, recorder.claim.run_id, details)
         jobs.finish(connection, recorder.claim, "failed", reason)
 
+    with suppress(Exception):  # writing them may be what failed
+        recorder.flush()
     with suppress(ClaimLostError):
         while True:
             with suppress(*UNAVAILABLE):  # a full database can record the failure only once it has room

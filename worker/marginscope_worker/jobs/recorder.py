@@ -1,9 +1,11 @@
 """Writes a job's progress and results, each in a transaction fenced on its claim."""
 
 import errno
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar
 
 from sqlalchemy import Connection
@@ -27,6 +29,9 @@ class Recorder:
     def __init__(self, store: Store, claim: Claim, signals: Signals) -> None:
         self.store, self.claim, self._signals = store, claim, signals
         self._scalars: dict[float, dict[str, float]] = {}
+        self._reports: dict[float, reports.PackedReport] = {}
+        self._unwritten: EpochResult | None = None
+        self._recorded = -math.inf
         self._flushed = self._announced = self._checkpointed = time.monotonic()
         self._checkpoint_cost = 0.0
 
@@ -57,31 +62,38 @@ class Recorder:
             self._announced = time.monotonic()
 
     def record(self, result: EpochResult) -> None:
-        """An epoch's snapshot, its checkpoint's pointer and the run's end commit together."""
+        """An epoch's snapshot, its checkpoint's pointer and the run's end commit together.
+
+        Quick epochs share a transaction, which would otherwise cost as much as they do.
+        """
         self._scalars[result.epoch] = result.scalars
-        checkpoint = self._try_checkpoint(result) if self._checkpoint_is_due(result) else None
-        if not (
-            result.report or checkpoint or result.ending or time.monotonic() - self._flushed > _FLUSH_SECONDS
-        ):
-            return
-        packed = reports.pack(result.report) if result.report else None
-        self.fenced(lambda connection: self._commit(connection, result, packed, checkpoint))
-        self._scalars.clear()
-        self._flushed = time.monotonic()
+        if result.report:
+            self._reports[result.epoch] = reports.pack(result.report)
+        self._unwritten = replace(result, ending=None)
+        now = time.monotonic()
+        next_expected, self._recorded = now + (now - self._recorded), now
+        checkpoint_is_due = self._checkpoint_is_due(result)
+        checkpoint = self._try_checkpoint(result) if checkpoint_is_due else None
+        if checkpoint_is_due or result.ending or next_expected - self._flushed > _FLUSH_SECONDS:
+            self._write(result, checkpoint)
         if checkpoint and not result.ending:
             with suppress(Exception):  # the supervisor tidies again at the end
                 checkpoints.tidy(self.store, self.claim)
 
-    def _commit(
-        self,
-        connection: Connection,
-        result: EpochResult,
-        packed: reports.PackedReport | None,
-        checkpoint: Checkpoint | None,
-    ) -> None:
+    def flush(self) -> None:
+        """Write the epochs that were held back, without ending the run."""
+        if self._unwritten:
+            self._write(self._unwritten, None)
+
+    def _write(self, result: EpochResult, checkpoint: Checkpoint | None) -> None:
+        self.fenced(lambda connection: self._commit(connection, result, checkpoint))
+        self._scalars, self._reports, self._unwritten = {}, {}, None
+        self._flushed = time.monotonic()
+
+    def _commit(self, connection: Connection, result: EpochResult, checkpoint: Checkpoint | None) -> None:
         run_id = self.claim.run_id
-        if packed:
-            reports.save_report(connection, run_id, result.epoch, packed)
+        if self._reports:
+            reports.save_reports(connection, run_id, self._reports)
         reports.save_scalars(connection, run_id, self._scalars)
         progress = {"epoch": result.epoch, "first_zero_error_epoch": result.first_zero_error_epoch}
         jobs.update_run(connection, run_id, **progress)
