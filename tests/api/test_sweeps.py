@@ -1,7 +1,10 @@
 import json
+from itertools import count
+from types import SimpleNamespace
 
 from sqlalchemy import event, select
 
+from marginscope_backend.store import sweeps
 from marginscope_backend.store.runs import index_run
 from marginscope_backend.store.tables.runs import run_fields
 from marginscope_backend.store.tables.runs import runs as run_rows
@@ -86,3 +89,19 @@ def test_a_sweeps_runs_are_stored_as_single_runs_are_in_as_few_statements_for_an
         for run_id in sweep["run_ids"]:
             index_run(connection, run_id)
         assert indexed(connection) == at_submission
+
+
+def test_deleting_a_large_sweep_lets_others_write_in_between(api, store, monkeypatch):
+    path = f"/sweeps/{api.post('/sweeps', json={'base': DIGITS, 'seeds': list(range(25))}).json()['id']}"
+    work_on(store)
+    seen = []
+
+    def take_a_turn(seconds):
+        if seconds:
+            seen.append((api.get(path).json()["counts"], submit(api)))
+
+    monkeypatch.setattr(sweeps, "time", SimpleNamespace(monotonic=count().__next__, sleep=take_a_turn))
+    assert api.delete(path).status_code == 204
+    assert [counts for counts, _ in seen] == [{"cancelled": 15}, {"cancelled": 5}]
+    assert {run["id"] for run in api.get("/runs").json()["items"]} == {run_id for _, run_id in seen}
+    assert (api.get(path).status_code, store.artifacts.keys("runs")) == (404, [])

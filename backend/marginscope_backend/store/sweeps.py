@@ -1,6 +1,7 @@
-"""Named groups of runs, which are queued, cancelled and deleted as one."""
+"""Named groups of runs, which are queued, cancelled and deleted together."""
 
 import json
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,11 +16,15 @@ from marginscope_backend.settings import Settings
 from marginscope_backend.store import Store, datasets, jobs, logs
 from marginscope_backend.store.fields import flatten
 from marginscope_backend.store.run_checks import check_limit, check_spec
-from marginscope_backend.store.runs import delete_runs, new_id, queue_sweep_runs
+from marginscope_backend.store.runs import delete_runs, new_id, queue_sweep_runs, remove_artifacts
 from marginscope_backend.store.tables.runs import runs, sweeps
 
 # Each run gets its own copy of the base. Together they may be this many times the largest request.
 _GROWTH = 4
+
+_DELETED_AT_ONCE = 10
+_DELETING_SECONDS = 0.5
+_TURN_SECONDS = 0.12  # whoever waits for SQLite tries again every 0.1 s
 
 _Data = dict[str, tuple[str | None, DatasetInfo]]
 
@@ -85,12 +90,31 @@ def cancel_sweep(connection: Connection, sweep_id: str) -> None:
     jobs.cancel(connection, _run_ids(connection, _get(connection, sweep_id).id))
 
 
-def delete_sweep(connection: Connection, sweep_id: str) -> list[str]:
-    """Returns the deleted runs, for `runs.remove_artifacts` after the commit."""
-    run_ids = _run_ids(connection, _get(connection, sweep_id).id)
-    delete_runs(connection, run_ids)
-    connection.execute(delete(sweeps).where(sweeps.c.id == sweep_id))
-    return run_ids
+def delete_sweep(store: Store, sweep_id: str) -> None:
+    """Its runs stop at once. They go in turns, since gigabytes would keep all of SQLite waiting."""
+    with store.write() as connection:
+        left = _run_ids(connection, _get(connection, sweep_id).id)
+        jobs.cancel(connection, left)
+    deleted: list[str] = []
+    try:
+        while left:
+            with store.write() as connection:
+                count = _delete_some(connection, left)
+            deleted, left = deleted + left[:count], left[count:]
+            time.sleep(_TURN_SECONDS if left else 0)
+        with store.write() as connection:
+            connection.execute(delete(sweeps).where(sweeps.c.id == sweep_id))
+    finally:
+        remove_artifacts(store, deleted)
+
+
+def _delete_some(connection: Connection, run_ids: Sequence[str]) -> int:
+    """Returns how many of the first runs it got to."""
+    count, until = 0, time.monotonic() + _DELETING_SECONDS
+    while not count or (count < len(run_ids) and time.monotonic() < until):
+        delete_runs(connection, run_ids[count : count + _DELETED_AT_ONCE])
+        count += _DELETED_AT_ONCE
+    return count
 
 
 def _data_of(connection: Connection, expanded: Expanded) -> _Data:

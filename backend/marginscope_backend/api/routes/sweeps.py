@@ -4,7 +4,7 @@ from marginscope.specs import SweepSpec
 from marginscope_backend.api.deps import StoreDep
 from marginscope_backend.api.parameters import IdempotencyKey, PagingDep
 from marginscope_backend.api.schemas.sweeps import SweepPage, SweepWithRuns
-from marginscope_backend.store import runs, sweeps
+from marginscope_backend.store import sweeps
 from marginscope_backend.store.idempotency import Once
 from marginscope_backend.store.storable import check_storable
 
@@ -51,6 +51,4 @@ def cancel_sweep(sweep_id: str, store: StoreDep) -> SweepWithRuns:
 @router.delete("/{sweep_id}", status_code=204)
 def delete_sweep(sweep_id: str, store: StoreDep) -> None:
     """Delete a sweep with all of its runs, at any stage."""
-    with store.write() as connection:
-        run_ids = sweeps.delete_sweep(connection, sweep_id)
-    runs.remove_artifacts(store, run_ids)
+    sweeps.delete_sweep(store, sweep_id)
