@@ -2,6 +2,7 @@
 
 import { showColors } from "../app/colors.js";
 import { readState, setParams, withChanges } from "../app/state.js";
+import { NEUTRAL } from "./figure/look.js";
 import { LOOK_PARAMS } from "./page/look-controls.js";
 import { mountPage } from "./page/page.js";
 import { bounds } from "./views/bounds.js";
@@ -9,13 +10,14 @@ import { examples } from "./views/examples.js";
 import { layers } from "./views/layers.js";
 import { margins } from "./views/margins.js";
 import { norms } from "./views/norms.js";
+import { ranking } from "./views/ranking.js";
 
 /** @import {View} from "../app/view.js" */
 /** @import {ChartView, Run} from "./types.js" */
 
 export { createCard } from "./card/card.js";
 
-const VIEWS = [margins, norms, bounds, layers, examples];
+const VIEWS = [margins, norms, bounds, ranking, layers, examples];
 
 /**
  * Puts a view of charts in the frame, with its parameters in the URL.
@@ -32,7 +34,9 @@ export function asPage(view) {
       const page = mountPage(root, view, {
         setParams: (changes, options) => readState().page === view.id && setParams(changes, options),
         onScene: ({ series }) =>
-          showColors(new Map(series.flatMap(({ runs, color }) => runs.map(({ id }) => [id, color])))),
+          showColors(
+            new Map(series.flatMap(({ runs, color }) => runs.map(({ id }) => [id, view.ownColors ? NEUTRAL : color]))),
+          ),
       });
       const unmount = () => {
         page.unmount();

@@ -98,13 +98,19 @@
  * @property {Schemas["Catalog"]} catalog
  */
 
-/** @typedef {{url: string, version: string}} Request It is asked again when `version` changes. */
+/**
+ * @typedef {object} Request
+ * @property {string} url
+ * @property {string} version It is asked again when this changes.
+ * @property {(answer: any) => boolean} [isProvisional] While this holds, it is asked again every few seconds.
+ */
 
 /**
  * @typedef {object} PlannedChart
  * @property {string} id
  * @property {string} title
  * @property {Request[]} requests
+ * @property {string} [partOf] The id of a chart that it is shown with, where a page embeds that one alone.
  * @property {boolean} [atEpoch] Whether it follows the epoch slider.
  * @property {(answers: any[]) => Chart} build
  */
@@ -121,6 +127,8 @@
  * @property {import("./page/params.js").Control[]} controls
  * @property {PlannedChart[]} charts
  * @property {Timeline} [timeline]
+ * @property {{request: Request, control: (answer?: any) => import("./page/params.js").Control}} [lookup] A first
+ *   control, whose choices come from the server.
  */
 
 /**
@@ -128,6 +136,8 @@
  * @property {string} id
  * @property {string} title
  * @property {(params: URLSearchParams) => boolean} [showsOneRun] Then colours and groups do not apply.
+ * @property {boolean} [ownColors] Likewise, for a view that colours the runs by itself.
+ * @property {(params: URLSearchParams) => boolean} [ignoresSelection] Then an export does not list the runs.
  * @property {(params: URLSearchParams, scene: Scene) => Plan} plan
  */
 

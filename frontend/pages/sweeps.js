@@ -5,7 +5,7 @@ import { badge, button, emptyState, linkButton, menu } from "../app/controls.js"
 import { ask, attempt, toast } from "../app/dialogs.js";
 import { el, fill, keyedList, refill } from "../app/dom.js";
 import { formatCount, formatTime, plural } from "../app/format.js";
-import { forgetRuns, selectionParam } from "../app/selection.js";
+import { MAX_SELECTED, forgetRuns, selectionParam } from "../app/selection.js";
 import { go, linkTo } from "../app/state.js";
 import { STATUS_KINDS } from "../app/status.js";
 import { ACTIONS, leaveEmptyPage, numeric, pageNumber, pager, scrollingCard, table } from "../app/tables.js";
@@ -30,6 +30,15 @@ async function runIdsOf(sweep) {
 /** @param {Sweep} sweep */
 function showCharts(sweep) {
   return attempt(async () => go(linkTo("margins", { runs: selectionParam(await runIdsOf(sweep)) })));
+}
+
+/**
+ * The ranking covers the whole sweep, also where the selection cannot.
+ * @param {Sweep} sweep
+ */
+function showRanking(sweep) {
+  const selected = async () => (await runIdsOf(sweep)).slice(0, MAX_SELECTED).join();
+  return attempt(async () => go(linkTo("ranking", { runs: await selected(), sweep: sweep.id })));
 }
 
 /** @param {Sweep} sweep */
@@ -68,6 +77,7 @@ function askToDelete(sweep) {
 
 /** @type {{label: string, applies?: (sweep: Sweep) => boolean, run: (sweep: Sweep) => unknown}[]} */
 const SWEEP_ACTIONS = [
+  { label: "Rank its measures", run: showRanking },
   { label: "Clone and edit", run: (sweep) => go(linkTo("new-sweep", { sweep: sweep.id })) },
   { label: "Cancel…", applies: (sweep) => unfinished(sweep) > 0, run: askToCancel },
   { label: "Delete…", run: askToDelete },

@@ -81,11 +81,21 @@ export function createCard({ id, title }, change) {
       chart.formulas.map(({ name }) => name),
       () => formulaList(chart.formulas),
     );
-    if (chart.body || body.firstChild) fill(body, chart.body?.(change));
+    if (chart.body || body.firstChild) showBody(chart);
     waiting.hidden = true;
     csv.hidden = false;
     image.hidden = !chart.panels.length;
     resetZoom.hidden = !plot.isZoomed();
+  }
+
+  /**
+   * A table that is drawn again stays where it was scrolled to.
+   * @param {Chart} chart
+   */
+  function showBody(chart) {
+    const { scrollLeft = 0, scrollTop = 0 } = body.firstElementChild ?? {};
+    fill(body, chart.body?.(change));
+    if (scrollLeft || scrollTop) body.firstElementChild?.scrollTo(scrollLeft, scrollTop);
   }
 
   return {

@@ -53,7 +53,9 @@ async function exportedCard({ id, title, chart, zoom, hidden }) {
   const figure = chart.panels.length > 0 && toFigure(chart, { look: PAPER, width: PLOT_WIDTH, zoom, hidden });
   const json = JSON.stringify({ ...figure, config: PLOT_CONFIG }).replaceAll("<", "\\u003c");
   const body = chart.body?.(() => {});
-  for (const control of body?.querySelectorAll("button") ?? []) control.remove();
+  // Some buttons are also a table's headings.
+  for (const control of body?.querySelectorAll("button") ?? [])
+    control.replaceWith(...(control.matches(".chart-text") ? control.childNodes : []));
   return el(
     "section",
     { class: "card chart", "data-chart": id },
@@ -129,7 +131,7 @@ function runsCard({ runs, fields }) {
 
 /**
  * @param {ChartView} view
- * @param {Scene} scene
+ * @param {Scene | null} scene null where the charts are not of the selected runs
  * @param {ShownChart[]} charts
  */
 export async function exportView(view, scene, charts) {
@@ -150,7 +152,7 @@ export async function exportView(view, scene, charts) {
     el("title", null, `${view.title} · marginscope`),
     el("style", null, sheets.flatMap(rulesOf).join("\n")),
   );
-  const main = el("main", { class: "stack chart-report" }, heading, cards, runsCard(scene));
+  const main = el("main", { class: "stack chart-report" }, heading, cards, scene && runsCard(scene));
   const page = el(
     "html",
     { lang: "en" },

@@ -7,6 +7,7 @@ import { ApiError, request as send } from "../../app/api.js";
 
 export const MOST_ENTRIES = 300;
 const RETRY_MS = 2000;
+const PROVISIONAL_MS = 5000;
 
 // While runs train, a request rests this many times as long as it took, so that it cannot hog the server.
 const REST = 5;
@@ -23,13 +24,14 @@ export function createLoader(onchange) {
    * @param {Request} request
    * @param {Entry} entry
    */
-  async function load({ url, version }, entry) {
+  async function load({ url, version, isProvisional }, entry) {
     const started = performance.now();
     entry.busy = true;
     let rest;
     try {
       Object.assign(entry, { answer: await send("GET", url, { signal: closing.signal }), version, error: undefined });
       rest = REST * (performance.now() - started);
+      if (isProvisional?.(entry.answer)) [entry.version, rest] = [undefined, Math.max(rest, PROVISIONAL_MS)];
     } catch (error) {
       if (closing.signal.aborted) return;
       const refused = error instanceof ApiError && error.status >= 400 && error.status < 500;

@@ -24,6 +24,7 @@ export function sceneFrom(params, runs, catalog) {
     .sort();
   const color = oneOf(params, "color", "Colour by", [
     { value: "", label: "Run" },
+    { value: "changes", label: "Changed fields" },
     ...differing.map((value) => ({ value, label: value, group: "Differs among these runs" })),
     ...shared.map((value) => ({ value, label: value, group: "The same in all" })),
   ]);

@@ -81,7 +81,8 @@ export function mountPage(root, view, host) {
   async function saveView() {
     const shown = [...cards.values()].flatMap(({ card }) => card.shown() ?? []);
     try {
-      if (staged && shown.length) await exportView(view, staged.scene, shown);
+      const ignored = state && view.ignoresSelection?.(state.params);
+      if (staged && shown.length) await exportView(view, ignored ? null : staged.scene, shown);
       fill(problem);
     } catch (error) {
       fill(problem, notice("error", `The view was not exported. ${/** @type {Error} */ (error).message}`));
@@ -95,13 +96,13 @@ export function mountPage(root, view, host) {
     const { answers, error } = loader.read([{ url: apiUrl("catalog"), version }]);
     refill(problem, !answers && error?.message, () => !answers && error && notice("error", error.message));
     if (!answers) return undefined;
-    const oneRun = view.showsOneRun?.(params) ?? false;
-    const look = oneRun ? withChanges(params, { color: null, group: null }) : params;
-    const key = JSON.stringify([oneRun, LOOK_PARAMS.map((param) => look.get(param))]) + runsKey;
+    const plain = view.ownColors ?? view.showsOneRun?.(params) ?? false;
+    const look = plain ? withChanges(params, { color: null, group: null }) : params;
+    const key = JSON.stringify([plain, LOOK_PARAMS.map((param) => look.get(param))]) + runsKey;
     if (staged?.key !== key || staged.catalog !== answers[0]) {
       staged = { key, catalog: answers[0], ...sceneFrom(look, runs, answers[0]) };
-      lookBar.show(oneRun ? [] : staged.controls);
-      hint.textContent = oneRun ? "" : staged.hint;
+      lookBar.show(plain ? [] : staged.controls);
+      hint.textContent = plain ? "" : staged.hint;
       host.onScene?.(staged.scene);
     }
     return staged.scene;
@@ -154,7 +155,7 @@ export function mountPage(root, view, host) {
 
   /** @param {Plan} plan */
   function chartsOf({ charts }) {
-    return charts.filter(({ id }) => host.only?.includes(id) ?? true);
+    return charts.filter(({ id, partOf }) => host.only?.some((one) => one === id || one === partOf) ?? true);
   }
 
   function draw() {
@@ -162,7 +163,8 @@ export function mountPage(root, view, host) {
     if (!state || !scene) return;
     const [current, plan] = [state, view.plan(state.params, scene)];
     const charts = chartsOf(plan);
-    toolbar.show(plan.controls);
+    const looked = host.bare ? null : plan.lookup?.control(loader.read([plan.lookup.request]).answers?.[0]);
+    toolbar.show(looked ? [looked, ...plan.controls] : plan.controls);
     for (const [id, { card }] of cards) {
       if (charts.some((chart) => chart.id === id)) continue;
       card.destroy();

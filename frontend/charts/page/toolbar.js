@@ -45,7 +45,7 @@ function severalPicker(current, set) {
  * @param {Several} control
  */
 function showChosen(slot, { caption, choices, value }) {
-  const first = choices.find((choice) => choice.value === value[0])?.label ?? value[0];
+  const first = choices.find((choice) => choice.value === value[0])?.label ?? value[0] ?? "None";
   const text = value.length > 1 ? `${first} + ${value.length - 1}` : first;
   const opener = /** @type {HTMLElement} */ (slot.querySelector("button"));
   refill(opener, text, () => el("span", { class: "truncate" }, text));
