@@ -121,7 +121,6 @@ def _candidate(name: str, run: Any, settings: dict[str, Setting], quantile: floa
             raise InputError(f"Run {name!r} has no {key}, which the excess risk needs.", ("runs", name, key))
     train_error, test_error, gamma, n_train, n_test = (_fact(name, key, run.get(key)) for key in _FACTS)
     measures = {str(key): _measure(name, str(key), value) for key, value in run.items() if key not in _FACTS}
-    sizes = (None if size is None else int(size) for size in (n_train, n_test))
     # As in a report, a margin that is not positive divides nothing.
     return Candidate(
         name,
@@ -131,7 +130,8 @@ def _candidate(name: str, run: Any, settings: dict[str, Setting], quantile: floa
         train_error,
         test_error,
         gamma if gamma and gamma > 0 else None,
-        *sizes,
+        None if n_train is None else int(n_train),
+        None if n_test is None else int(n_test),
     )
 
 

@@ -92,3 +92,9 @@ def test_the_table_sorts_chooses_a_plot_and_exports(page, swept, check_accessibi
     assert "<img src=x" not in saved
     page.get_by_label("Include runs that did not fit").check()
     expect(scores).to_contain_text("9 of 9 runs used")
+
+    page.get_by_role("link", name="Sweeps", exact=True).click()
+    page.get_by_role("row", name="ranked").get_by_role("button", name="Actions").click()
+    page.get_by_role("button", name="Rank its measures").click()
+    expect(scores).to_contain_text("8 of 9 runs used")
+    expect(page).to_have_url(re.compile(f"sweep={sweep['id']}"))

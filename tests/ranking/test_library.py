@@ -1,6 +1,8 @@
 """`marginscope.rank`: its inputs, its rows and what it says where it has no score."""
 
 import math
+import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -114,6 +116,15 @@ def test_it_prints_as_a_table():
     assert row == ["<b>", "10", "-1.00", "-1.00", "to", "-1.00", "-1.00", "-1.00", "1.000", "[1]", "[1]"]
     assert "[1] The sign-error needs each run's n_test." in lines
     assert "<td>&lt;b&gt;</td>" in ranking._repr_html_()
+
+
+def test_the_manuals_example(capsys):
+    names = {}
+    page = (Path(__file__).parents[2] / "docs" / "ranking.md").read_text("utf-8")
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    assert names["tau"] > names["low"] > 0
+    assert names["ranking"]["mine"].environments == 9
+    assert capsys.readouterr().out.startswith("36 of 36 runs used, in 9 configurations.")
 
 
 @pytest.mark.parametrize(

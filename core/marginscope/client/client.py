@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -125,11 +125,21 @@ class Client:
         return frames.of_scalars(self._server.get(f"{_path(run)}/scalars", name=names))
 
     def margins(
-        self, run: Reference, split: Split = "train", *, normalizer: str = "none", epoch: float | None = None
+        self,
+        run: Reference,
+        split: Split = "train",
+        *,
+        normalizer: str = "none",
+        epoch: float | None = None,
+        space: Literal["output", "input"] = "output",
     ) -> NDArray[np.float64]:
-        """Every example's margin in data order, by default raw and at the last snapshot."""
-        answer = self._server.get(f"{_path(run)}/margins", split=split, normalizer=normalizer, epoch=epoch)
-        return np.array(answer["margins"], dtype=np.float64)
+        """Every example's margin in data order, by default raw and at the last snapshot.
+
+        Input margins come as a masked array, since one with a zero gradient is undefined.
+        """
+        options = {"split": split, "normalizer": normalizer, "epoch": epoch, "space": space}
+        margins = np.array(self._server.get(f"{_path(run)}/margins", **options)["margins"], dtype=np.float64)
+        return np.ma.masked_invalid(margins) if space == "input" else margins
 
     def examples(
         self, run: Reference, split: Split = "train", *, normalizer: str = "none", epoch: float | None = None
@@ -155,7 +165,7 @@ class Client:
         from marginscope.analysis.ranking import Ranking
 
         parts = [work] if isinstance(work, str | uuid.UUID | Mapping) else list(work)
-        ids, sweeps = [], [_id(sweep)] if sweep else []
+        ids, sweeps = list[str](), [_id(sweep)] if sweep else []
         for part in parts:
             (sweeps if isinstance(part, Mapping) and "run_ids" in part else ids).append(_id(part))
         if len(ids) > _MOST_IDS_IN_ADDRESS:

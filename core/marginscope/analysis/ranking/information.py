@@ -34,7 +34,8 @@ class Information:
         groupings = [g for g in _groupings(levels[one_run_each]) if count(g) < len(configurations)]
         if sum(map(count, groupings)) * len(one_run_each) > _MOST_ENTRIES:
             raise TooManyStrata
-        self._groups = vstack([membership(labels) for labels in groupings], format="csr")
+        # By columns, so that a product reads each row of its other factor once.
+        self._groups = vstack([membership(labels) for labels in groupings], format="csc")
         strata, mirrors, start = [], [], 0
         for labels in groupings:
             numbers = start + np.arange(count(labels) ** 2).reshape(count(labels), -1)
