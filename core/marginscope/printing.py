@@ -90,7 +90,7 @@ def _contents(report: "Report") -> tuple[list[_Table], list[str]]:
 
 def _split_table(report: "Report") -> _Table:
     in_input = any(examples.input_margins is not None for examples in report.examples.values())
-    rows = []
+    rows: list[tuple[str, ...]] = []
     for split, examples in report.examples.items():
         cells = (split, str(len(examples)), f"{examples.error:.2%}", f"{np.median(examples.margins):.4g}")
         rows.append((*cells, _input_median(examples)) if in_input else cells)
