@@ -1,21 +1,21 @@
 /** The page that makes runs from files: logits from any framework, or another server's archive. */
 
-import { api, apiUrl, loadOpenApi, upload } from "../app/api.js";
+import { api, loadOpenApi, upload } from "../app/api.js";
 import { linkButton, notice } from "../app/controls.js";
 import { el, fill } from "../app/dom.js";
-import { formatBytes, formatPercent, plural } from "../app/format.js";
+import { formatPercent, plural } from "../app/format.js";
 import { pollNow } from "../app/polling.js";
 import { MAX_SELECTED, selectionParam } from "../app/selection.js";
 import { linkTo } from "../app/state.js";
-import { clearErrors, schemaField } from "../forms/field.js";
+import { clearErrors } from "../forms/field.js";
 import { filePicker, progressCard } from "../forms/files.js";
 import { showProblems } from "../forms/problems.js";
-import { plain } from "../forms/schema.js";
+import { optionFields, optionGrids, uploadRequest } from "../forms/upload.js";
 import { pageHeading } from "../pages/heading.js";
 
 /** @typedef {import("../app/view.js").Schemas} Schemas */
 /** @typedef {import("../app/dom.js").Child} Child */
-/** @typedef {Map<string, import("../forms/field.js").Field>} Fields */
+/** @typedef {import("../forms/upload.js").Fields} Fields */
 
 const FIRST_ROW = ["name", "tag", "split", "epoch"];
 const ABOUT_LOGITS =
@@ -78,13 +78,7 @@ function importForm({ title, about, route, fields, report, several }, maxBytes) 
   const submit = el("button", { class: "button primary" }, "Import");
 
   async function send() {
-    const size = files.reduce((sum, file) => sum + file.size, 0);
-    if (files.length === 0) throw new Error("Choose a file first.");
-    if (size > maxBytes)
-      throw new Error(`That is ${formatBytes(size)}, and this server takes at most ${formatBytes(maxBytes)}.`);
-    const query = Object.fromEntries([...fields].map(([name, field]) => [name, /** @type {any} */ (field.read())]));
-    const body = new FormData();
-    for (const file of files) body.append("files", file, file.webkitRelativePath || file.name);
+    const { url, body } = uploadRequest(route, files, fields, maxBytes);
     const stop = new AbortController();
     const card = progressCard(files[0].name, () => stop.abort());
     const onProgress = (/** @type {number} */ share) => {
@@ -93,7 +87,7 @@ function importForm({ title, about, route, fields, report, several }, maxBytes) 
       if (share >= 1) card.element.querySelector("button")?.remove();
     };
     fill(status, card.element);
-    return upload(apiUrl(route, query), body, { onProgress, signal: stop.signal });
+    return upload(url, body, { onProgress, signal: stop.signal });
   }
 
   const onsubmit = async (/** @type {Event} */ event) => {
@@ -120,45 +114,17 @@ function importForm({ title, about, route, fields, report, several }, maxBytes) 
     },
     { several },
   );
-  const grid = (/** @type {string[]} */ names) =>
-    el(
-      "div",
-      { class: "fields" },
-      names.map((name) => fields.get(name)?.element),
-    );
-  const more = [...fields.keys()].filter((name) => !FIRST_ROW.includes(name));
   const element = el(
     "form",
     { class: "card stack", novalidate: true, onsubmit, oninput, "aria-label": title },
     el("h2", null, title),
     el("p", { class: "muted" }, about),
     picker,
-    fields.size > 0 && [
-      grid(FIRST_ROW),
-      el("details", { class: "more" }, el("summary", null, "More options"), grid(more)),
-    ],
+    fields.size > 0 && optionGrids(fields, FIRST_ROW),
     status,
     el("div", { class: "row end" }, submit),
   );
   return element;
-}
-
-/**
- * @param {import("../forms/schema.js").OpenApi} openApi
- * @returns {Fields}
- */
-function logitFields(openApi) {
-  const parameters = openApi.paths["/api/v1/imports/logits"].post.parameters ?? [];
-  const caption = (/** @type {string} */ name) =>
-    name === "tag" ? "Tags" : name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
-  const isForTables = (/** @type {{schema: {description?: string}}} */ { schema }) =>
-    Number(/^(Tables|Workbooks):/.test(schema.description ?? ""));
-  return new Map(
-    parameters
-      .filter(({ name }) => name !== "filename")
-      .sort((one, other) => isForTables(one) - isForTables(other))
-      .map(({ name, schema }) => [name, schemaField({ ...plain(openApi, schema), title: caption(name) })]),
-  );
 }
 
 /** @type {import("../app/view.js").View} */
@@ -176,7 +142,7 @@ export const importPage = {
           title: "Logits or margins",
           about: ABOUT_LOGITS.split("`").map((text, place) => (place % 2 ? el("code", null, text) : text)),
           route: "imports/logits",
-          fields: logitFields(openApi),
+          fields: optionFields(openApi, "imports/logits", { tag: "Tags" }),
           report: logitsOutcome,
           several: true,
         };

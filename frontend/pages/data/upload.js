@@ -1,15 +1,14 @@
 /** Uploads files as a data set and follows their import. The files stay chosen, so a retry is one click. */
 
-import { api, ApiError, apiUrl, upload } from "../../app/api.js";
+import { api, ApiError, upload } from "../../app/api.js";
 import { notice } from "../../app/controls.js";
 import { attempt, toast } from "../../app/dialogs.js";
 import { el, fill, keyedList } from "../../app/dom.js";
-import { formatBytes } from "../../app/format.js";
 import { pollNow } from "../../app/polling.js";
-import { clearErrors, schemaField } from "../../forms/field.js";
+import { clearErrors } from "../../forms/field.js";
 import { filePicker, progressCard } from "../../forms/files.js";
 import { showProblems } from "../../forms/problems.js";
-import { plain } from "../../forms/schema.js";
+import { optionFields, optionGrids, uploadRequest } from "../../forms/upload.js";
 
 /** @typedef {import("../../app/view.js").Schemas["DatasetImportOut"]} Import */
 
@@ -32,19 +31,7 @@ function suggestedName([file]) {
  * @param {(name: string) => void} onadded
  */
 export function uploadForm(openApi, maxBytes, onadded) {
-  const parameters = (openApi.paths["/api/v1/datasets"].post.parameters ?? []).filter(
-    ({ name }) => name !== "filename",
-  );
-  const caption = (/** @type {string} */ name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
-  const fields = new Map(
-    parameters.map(({ name, schema }) => [name, schemaField({ ...plain(openApi, schema), title: caption(name) })]),
-  );
-  const elements = (/** @type {string[]} */ names) =>
-    el(
-      "div",
-      { class: "fields" },
-      names.map((name) => fields.get(name)?.element),
-    );
+  const fields = optionFields(openApi, "datasets");
   const [sending, importing, summary] = [1, 2, 3].map(() => el("div", { class: "contents" }));
   const showImports = keyedList(
     importing,
@@ -67,18 +54,12 @@ export function uploadForm(openApi, maxBytes, onadded) {
   });
 
   async function send() {
-    const size = files.reduce((sum, file) => sum + file.size, 0);
-    if (files.length === 0) throw new Error("Choose the files to upload first.");
-    if (size > maxBytes)
-      throw new Error(`That is ${formatBytes(size)}, and this server takes at most ${formatBytes(maxBytes)}.`);
-    const query = Object.fromEntries([...fields].map(([name, field]) => [name, /** @type {any} */ (field.read())]));
-    const body = new FormData();
-    for (const file of files) body.append("files", file, file.webkitRelativePath || file.name);
+    const { url, query, body } = uploadRequest("datasets", files, fields, maxBytes);
     const stop = new AbortController();
     const card = progressCard(query.name ?? "", () => stop.abort());
     fill(sending, card.element);
     const onProgress = (/** @type {number} */ progress) => card.update({ activity: "Uploading", progress });
-    return upload(apiUrl("datasets", query), body, { onProgress, signal: stop.signal }).finally(() => fill(sending));
+    return upload(url, body, { onProgress, signal: stop.signal }).finally(() => fill(sending));
   }
 
   const onsubmit = async (/** @type {Event} */ event) => {
@@ -115,15 +96,13 @@ export function uploadForm(openApi, maxBytes, onadded) {
     } else if (status === "failed") toast(`“${name}” was not added. ${error}`, "error");
   }
 
-  const options = [...fields.keys()].filter((name) => !MAIN_OPTIONS.includes(name));
   const element = el(
     "form",
     { class: "card stack", novalidate: true, onsubmit, "aria-label": "Add a data set" },
     el("h2", null, "Add a data set"),
     el("p", { class: "muted" }, FORMATS),
     picker,
-    elements(MAIN_OPTIONS),
-    el("details", { class: "more" }, el("summary", null, "More options"), elements(options)),
+    optionGrids(fields, MAIN_OPTIONS),
     summary,
     el("div", { class: "row end" }, submit),
   );
