@@ -57,9 +57,9 @@ def visit_pages(browser: Browser, url: str, screenshots: Path | None = None) -> 
             link.click()
             expect(link).to_have_attribute("aria-current", "page", timeout=PATIENCE_MS)
             page.locator("main :is(h1, h2):visible").first.wait_for()
-            expect(page.locator('main [aria-busy="true"]')).to_have_count(0, timeout=PATIENCE_MS)
+            loading = page.locator('main :is(.loading, .chart-loading:visible, [aria-busy="true"])')
+            expect(loading).to_have_count(0, timeout=PATIENCE_MS)
             if screenshots:
-                page.wait_for_timeout(1000)  # pages without charts do not say when they have loaded
                 page.screenshot(path=screenshots / f"{name.lower()}.png", animations="disabled")
     if problems:
         raise AssertionError(f"The pages reported errors: {problems}")

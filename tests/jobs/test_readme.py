@@ -20,7 +20,23 @@ def test_the_curl_example_queues_a_run(api):
     assert (response.status_code, response.json()["status"]) == (201, "queued")
 
 
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def test_links_between_the_docs_lead_somewhere():
+    broken = []
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        for target in re.findall(r"\]\((?!https?:|#)([\w./-]+\.\w+)[)#]", page.read_text(encoding="utf-8")):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+        for file, anchor in re.findall(
+            r"\]\(([\w./-]+\.\w+)?(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")
+        ):
+            target = page.parent / (file or page.name)
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append((page.name, file, anchor))
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"](docs/{page.name})" not in README] == []
