@@ -83,6 +83,8 @@ def _more_runs(stack: Stack) -> Iterator[Result]:
             yield Result(
                 f"{name} at 10x the runs, {stack.name}", _growth(seconds), queries.in_ms(seconds), at_most=2
             )
+        seconds = timed(*(Query("/compare/bounds", {"run": own, "name": "bartlett"}) for own in chosen), 2)
+        yield Result(f"Also a bound across epochs, {stack.name}", _growth(seconds), queries.in_ms(seconds))
         for name, other in _OTHERS.items():
             seconds = timed(other, other, 7)
             yield Result(f"Also the {name}, {stack.name}", _growth(seconds), queries.in_ms(seconds))

@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 from sqlalchemy import event
 
-from marginscope.catalog import BOUNDS
+from marginscope.catalog import BOUNDS, MEASURES
 from marginscope.report import Measure
 from marginscope_backend.charts.lines import spread
 from tests.analysis.reports import LAYERS, deep_report, make_report, normal
@@ -173,3 +173,34 @@ def test_no_chart_scans_a_table(get, add_run, store):
             steps = [row[-1] for row in plan]
             scans = [step for step in steps if "Seq Scan" in step or step.startswith("SCAN")]
             assert all("anon_" in step for step in scans), statement
+
+
+def test_many_measures_side_by_side_each_keep_their_own_points(get, add_run):
+    names = [name for name in MEASURES if name not in make_report([1.0]).measures][:8]
+
+    def value(run, index, epoch):
+        if index == epoch:
+            return Measure.unavailable(f"Not at {epoch}.")
+        return Measure.of(100 * run + 10 * index + epoch, "heuristic" if index == 7 else "exact")
+
+    def taken(run, index):
+        return [epoch for epoch in range(3) if index % 2 or epoch > run]
+
+    def report(run, epoch):
+        own = {name: value(run, i, epoch) for i, name in enumerate(names) if epoch in taken(run, i)}
+        return make_report([1.0], measures=own)
+
+    ids = [add_run({epoch: report(run, epoch) for epoch in range(3)}) for run in range(3)]
+    found = get("/compare/history", run=[*ids, "deleted"], name=[*names, "train_error", names[0]])["panels"]
+    assert [panel["name"] for panel in found] == [*names, "train_error"]
+    for index, panel in enumerate(found[:-1]):
+        for run, line in enumerate(panel["runs"][:-1]):
+            expected = [value(run, index, epoch) for epoch in taken(run, index)]
+            assert line["x"] == taken(run, index)
+            assert (line["values"], line["log10"]) == (
+                [m.value for m in expected],
+                [m.log10 for m in expected],
+            )
+        assert "deleted" in panel["runs"][-1]["reason"]
+    assert [found[i]["runs"][0]["basis"] for i in (1, 7)] == ["exact", "heuristic"]
+    assert found[1]["runs"][0]["reason"] == "Not at 1." and "not measured" in found[0]["runs"][2]["reason"]

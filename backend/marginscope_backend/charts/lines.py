@@ -33,6 +33,7 @@ def panel(
 
 def line(run: str, points: Points | Columns) -> Line:
     columns, why_none = (points, None) if isinstance(points, Columns) else (_columns(points), points.reason)
+    bases = set(columns.bases)
     weakest_first: tuple[Basis, ...] = ("heuristic", "theorem", "exact")
     reasons = [reason for reason in dict.fromkeys(columns.reasons) if reason]
     return Line(
@@ -40,7 +41,7 @@ def line(run: str, points: Points | Columns) -> Line:
         x=list(columns.x),
         values=list(columns.values),
         log10=list(columns.log10),
-        basis=next((basis for basis in weakest_first if basis in columns.bases), "unavailable"),
+        basis=next((basis for basis in weakest_first if basis in bases), "unavailable"),
         reason=why_none or " ".join(reasons[:_MOST_REASONS]) or None,
     )
 

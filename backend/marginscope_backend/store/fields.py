@@ -33,7 +33,8 @@ RUN_FIELDS = (
 )
 _INDEXED_CHARACTERS = 200  # PostgreSQL limits the size of an index entry
 
-_NESTED = (list, dict)
+_NESTED = {list, dict}
+_json_text = json.JSONEncoder(ensure_ascii=False).encode
 _Forms = Mapping[str, tuple[float | None, str | None]]
 
 
@@ -54,15 +55,16 @@ def fields_of(spec: Mapping[str, Any] | None, config: Mapping[str, Any] | None) 
     A config shares the spec's names, so that a tracked run's `seed` lines up with a worker run's.
     Only a key that would hide one of the run's own fields gets `config.` in front.
     """
-    flat = {name: value for name, value in flatten(spec or {}).items() if name != "name"}
+    flat = flatten(spec or {})
+    flat.pop("name", None)
     for name, value in flatten(config or {}).items():
         is_taken = name in RUN_FIELDS or name.startswith(MEASURE_PREFIX)
         flat[f"config.{name}" if is_taken else name] = value
-    return {name: as_text(value) if isinstance(value, _NESTED) else value for name, value in flat.items()}
+    return flat | {name: _json_text(value) for name, value in flat.items() if type(value) in _NESTED}
 
 
 def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) else _json_text(value)
 
 
 def indexed_form(value: Any) -> tuple[float | None, str | None]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, exists, func, select
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, exists, func, select
 
 from marginscope.errors import InputError
 from marginscope_backend.store.fields import fields_of
@@ -18,6 +18,24 @@ from marginscope_backend.store.tables.snapshots import measures, scalars
 # A shorter word would match ids by chance.
 _SHORT_ID = 8
 _MAX_WORDS = 200  # SQLite refuses a query of 1,000 conditions
+
+# Building these for each request would take as long as running them.
+_SORTED_FIELD = run_fields.alias("sorted")
+_CHOSEN = runs.c.number.in_(bindparam("numbers", expanding=True))
+_RUNS = (
+    select(*(c for c in runs.c if c is not runs.c.search_text), fitted.label("fitted"), jobs.c.options)
+    .outerjoin_from(runs, jobs)
+    .where(_CHOSEN)
+)
+_TAGS = (
+    select(runs.c.number, run_tags.c.tag).join_from(runs, run_tags).where(_CHOSEN).order_by(run_tags.c.tag)
+)
+_LAST_MEASURES = (
+    select(runs.c.number, *measures.c["name", "value", "log10", "basis", "reason"])
+    .join(measures, (measures.c.run_id == runs.c.id) & (measures.c.epoch == runs.c.last_snapshot_epoch))
+    .where(_CHOSEN)
+    .order_by(runs.c.number, measures.c.position)
+)
 
 
 @dataclass(frozen=True)
@@ -107,7 +125,7 @@ def _in_order(connection: Connection, matching: Select[Any], sort: str) -> list[
         column = RUN_COLUMNS[name].expression
         present, absent = matching.where(column.is_not(None)), matching.where(column.is_(None))
         return [by(present, column, runs.c.number), by(absent, runs.c.number)]
-    field = run_fields.alias("sorted")
+    field = _SORTED_FIELD
     present = matching.join(field, field.c.run_number == runs.c.number).where(field.c.name == name)
     present = by(present, field.c.number, field.c.text, field.c.run_number)
     absent = matching.where(~exists().where(field.c.run_id == runs.c.id, field.c.name == name))
@@ -124,20 +142,13 @@ def _count(connection: Connection, query: Select[Any]) -> int:
 
 def _read(connection: Connection, numbers: Sequence[int]) -> list[dict[str, Any]]:
     """Whole runs, in the order given."""
-    chosen = runs.c.number.in_(numbers)
-    columns = [column for column in runs.c if column is not runs.c.search_text]
-    query = select(*columns, fitted.label("fitted"), jobs.c.options).outerjoin_from(runs, jobs).where(chosen)
-    found = {row.number: _described(row._asdict()) for row in connection.execute(query).all()}
-
-    tags = select(runs.c.number, run_tags.c.tag).join_from(runs, run_tags).order_by(run_tags.c.tag)
-    for number, tag in connection.execute(tags.where(chosen)):
+    chosen = {"numbers": numbers}
+    rows = connection.execute(_RUNS, chosen)
+    names = list(rows.keys())
+    found = {row.number: _described(dict(zip(names, row, strict=True))) for row in rows.all()}
+    for number, tag in connection.execute(_TAGS, chosen).all():
         found[number]["tags"].append(tag)
-
-    m = measures.c
-    at_last_snapshot = (m.run_id == runs.c.id) & (m.epoch == runs.c.last_snapshot_epoch)
-    last = select(runs.c.number, m.name, m.value, m.log10, m.basis, m.reason).join(measures, at_last_snapshot)
-    last = last.where(chosen).order_by(runs.c.number, m.position)
-    for number, name, value, log10, basis, reason in connection.execute(last).all():
+    for number, name, value, log10, basis, reason in connection.execute(_LAST_MEASURES, chosen).all():
         found[number]["measures"][name] = {"value": value, "log10": log10, "basis": basis, "reason": reason}
     return [found[number] for number in numbers]
 
