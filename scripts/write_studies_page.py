@@ -1,14 +1,12 @@
 """Writes each study's figures and verdicts into docs/studies.md, from a server that has run them all.
 
-    python scripts/write_studies_page.py [--url URL] [--scale quick|paper] [--no-figures]
+    python scripts/write_studies_page.py [--url URL] [--scale quick|paper] [--figures STUDY ...]
 
 The figures need Playwright, and Chromium on PATH or in the variable CHROMIUM.
 """
 
 import argparse
-import os
 import re
-import shutil
 import sys
 from pathlib import Path
 from typing import Any
@@ -95,7 +93,11 @@ def _section(study: Json) -> str:
         f"\n{figure['title']}:\n\n![{figure['title']}]({_image(study, figure).as_posix()})\n"
         for figure in study["figures"]
     )
-    return f"{facts}\n{_table(['The paper’s claim', 'Verdict', 'Rule, and what was found'], rows)}{figures}"
+    tables = "".join(
+        f"\n{one['title']}:\n\n{_table(one['columns'], one['rows'])}\n{' '.join(one['notes'])}\n"
+        for one in study["tables"]
+    )
+    return f"{facts}\n{_table(['Claim', 'Verdict', 'Rule, and what was found'], rows)}{tables}{figures}"
 
 
 def _reasoning(claim: Json) -> str:
@@ -109,14 +111,12 @@ def _reasoning(claim: Json) -> str:
 
 def save_figures(url: str, studies: list[Json], folder: Path) -> None:
     """Through each study's page and its export dialog, as a user would."""
-    from playwright.sync_api import expect, sync_playwright
+    from playwright.sync_api import expect
 
-    names = (os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
-    if not (chromium := next(filter(None, map(shutil.which, names)), None)):
-        sys.exit("Chromium is not on PATH. Install it, or set CHROMIUM to the program.")
+    from browsing import open_chromium
+
     (folder / IMAGES).mkdir(parents=True, exist_ok=True)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+    with open_chromium() as browser:
         page = browser.new_page(viewport={"width": 1440, "height": 900})
         page.set_default_timeout(PATIENCE_MS)
         for study in studies:
@@ -133,14 +133,13 @@ def save_figures(url: str, studies: list[Json], folder: Path) -> None:
                 image = Image.open(saved.value.path()).convert("RGB").quantize(256, dither=Image.Dither.NONE)
                 image.save(folder / _image(study, figure), optimize=True)
                 dialog.get_by_role("button", name="Close").click()
-        browser.close()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--url", help="by default MARGINSCOPE_URL, or the local server")
     parser.add_argument("--scale", choices=["quick", "paper"], default="quick")
-    parser.add_argument("--no-figures", action="store_true", help="write only the text")
+    parser.add_argument("--figures", nargs="*", metavar="STUDY", help="draw only these studies' figures")
     arguments = parser.parse_args()
     try:
         with Connection(arguments.url) as server:
@@ -148,8 +147,8 @@ def main() -> None:
     except MarginscopeError as error:
         sys.exit(str(error))
     text = with_results(PAGE.read_text(encoding="utf-8"), studies)
-    if not arguments.no_figures:
-        save_figures(server.url, studies, PAGE.parent)
+    if drawn := [one for one in studies if arguments.figures is None or one["name"] in arguments.figures]:
+        save_figures(server.url, drawn, PAGE.parent)
     PAGE.write_text(text, encoding="utf-8")
     print(f"Wrote {PAGE}")
 

@@ -15,6 +15,10 @@ export const PALETTE = [
   "#18c0e4",
 ];
 
+// The two greys and the khaki are hard to tell apart, so values of a field get them last.
+const DULL = [PALETTE[3], PALETTE[7], PALETTE[8]];
+const VIVID_FIRST = [...[0, 1, 2, 4, 9, 5, 6].map((index) => PALETTE[index]), ...DULL];
+
 // The hues of viridis, rising in lightness, but only as dark and as light as shows on both a dark and a light page.
 const RAMP = ["#6a4fbf", "#4a6cbd", "#2a84a8", "#21979a", "#22a884", "#4cb562", "#86bd3a", "#bfbd14"];
 
@@ -23,7 +27,15 @@ const RAMP = ["#6a4fbf", "#4a6cbd", "#2a84a8", "#21979a", "#22a884", "#4cb562", 
  * @param {number} index from 0
  */
 export function categoryColor(index) {
-  return PALETTE[index % PALETTE.length];
+  return VIVID_FIRST[index % PALETTE.length];
+}
+
+/**
+ * Whether two of these colours are the same, or both dull.
+ * @param {string[]} colors
+ */
+export function lookAlike(colors) {
+  return new Set(colors.map((color) => (DULL.includes(color) ? "" : color))).size < colors.length;
 }
 
 /**
@@ -31,7 +43,7 @@ export function categoryColor(index) {
  * @param {{number: number}} run
  */
 export function runColor(run) {
-  return categoryColor(run.number - 1);
+  return PALETTE[(run.number - 1) % PALETTE.length];
 }
 
 /** @param {string} color as `#rrggbb` */

@@ -14,7 +14,7 @@ import { STATUS_KINDS } from "../app/status.js";
 
 const SCALES = [
   { value: "quick", label: "Quick", title: "Small data and models, for a laptop" },
-  { value: "paper", label: "Paper", title: "The papers' sizes, for a GPU" },
+  { value: "paper", label: "Paper", title: "Full sizes, for a GPU" },
 ];
 
 /** @type {Map<Verdict, {one: string, many: string, kind: Parameters<typeof badge>[1]}>} */

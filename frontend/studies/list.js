@@ -11,7 +11,7 @@ import { runTally, scaleControl, scaleOf, studyButtons, verdictTally } from "./c
 /** @import {Summary} from "./common.js" */
 
 const INTRODUCTION =
-  "A study repeats an experiment of the two papers, and judges its claims by rules that were fixed in advance. Studies share their runs.";
+  "A study repeats an experiment of the two papers or goes beyond them, and judges its claims by rules that were fixed in advance. Studies share their runs.";
 
 /** @param {Summary} first */
 function studyRow(first) {

@@ -11,6 +11,7 @@ import { pageHeading } from "../pages/heading.js";
 import { claimItem } from "./claims.js";
 import { runTally, scaleControl, scaleOf, studyButtons } from "./common.js";
 import { mountFigure } from "./figures.js";
+import { resultTable } from "./tables.js";
 
 /** @import {Run, Theme} from "../app/view.js" */
 /** @import {Schemas} from "./common.js" */
@@ -18,7 +19,9 @@ import { mountFigure } from "./figures.js";
 
 const IDS_AT_ONCE = 50;
 const HOW_JUDGED =
-  "A check holds if it is true for every choice of seeds, and does not hold if it is true for none. A claim needs all of its checks, on runs that fit their training set.";
+  "A check holds if it is true for every choice of seeds, and does not hold if it is true for none. A claim needs all of its checks.";
+const HOW_RANKED =
+  "A check on τ holds if it is true over the whole 95% interval, and does not hold if it is true nowhere in it. A claim needs all of its checks.";
 
 /** @param {Schemas["StudyData"]} data */
 function describeData({ name, sample, n_train: train, n_test: test }) {
@@ -70,12 +73,15 @@ function mountStudy(root, first) {
   const showClaims = keyedList(claims, (/** @type {import("./claims.js").Claim} */ { name }) => name, claimItem);
   const figures = first.figures.map(mountFigure);
   const vary = linkButton("Vary as a sweep", linkTo("new-sweep", { study: first.name, scale: first.scale }));
+  const tables = el("div", { class: "contents" });
+  const howJudged = first.figures.some(({ view }) => view === "ranking") ? HOW_RANKED : HOW_JUDGED;
   const parts = [
     pageHeading(first.title, el("div", { class: "study-scale" }, scaleControl(first.scale)), vary, buttons),
     refusal,
     setup,
-    el("section", { class: "card" }, el("h2", null, "Claims"), el("p", { class: "muted" }, HOW_JUDGED), claims),
+    el("section", { class: "card" }, el("h2", null, "Claims"), el("p", { class: "muted" }, howJudged), claims),
     ...figures.map(({ element }) => element),
+    tables,
   ];
   fill(root, el("div", { class: "stack narrow study" }, parts));
   /** @type {Map<string, Run>} */
@@ -94,6 +100,7 @@ function mountStudy(root, first) {
       refill(setup, [study.data, study.runs], () => setupOf(study));
       const seeds = [...new Set(study.runs.map(({ seed }) => seed))];
       showClaims(study.claims.map((claim) => ({ ...claim, seeds })));
+      refill(tables, study.tables, () => study.tables.map(resultTable));
       await refreshRuns(study, known);
       if (signal.aborted) return;
       study.figures.forEach(({ run_ids: ids }, index) => {

@@ -11,6 +11,10 @@ from tests.browser.charts import figure, legend
 from tests.studies.tiny import TINY, add_samples, serving, train_queued, trained_store
 
 WORDS = {"holds": "holds", "does_not_hold": "does not hold", "inconclusive": "inconclusive"}
+GROUPED_SCENE = """async runs => {
+    const {makeScene} = await import("./charts/series/scene.js");
+    return makeScene(runs, null, {group: true});
+}"""
 
 
 @pytest.fixture
@@ -46,6 +50,50 @@ def test_every_study_shows_its_verdicts_and_draws_its_figures(page, trained):
             section = page.locator(f'[data-figure="{shown.name}"]')
             assert any(trace["x"] for trace in figure(section, shown.chart)["traces"])
             expect(section.get_by_role("alert")).to_have_count(0)
+        for table in study.tables:
+            cells = page.locator(f'[data-table="{table.name}"] tbody td')
+            expect(cells).to_have_text([cell for row in table.rows for cell in row])
+
+
+def test_normalized_margins_stand_against_test_errors_with_a_line_for_each_regularizer(page, trained):
+    study = progress.read(trained, TINY["regularizers"], "quick")
+    page.goto("/#/study?name=regularizers")
+    traces = figure(page, "final-values")["traces"]
+    points = {trace["name"].removesuffix(" (3 seeds)"): trace for trace in traces if "error_x" in trace}
+    for condition, margin, error, *_ in study.tables[0].rows:
+        means = [float(cell.split()[0]) for cell in (error, margin)]
+        assert points[condition]["x"] + points[condition]["y"] == pytest.approx(means, rel=5e-3)
+    joined = [trace["y"] for trace in traces if trace["mode"] == "lines"]
+    for names in (
+        ["No regularizer", "Penalty 0.1", "Penalty 0.3"],
+        ["Norm limit 1", "Norm limit 1.2", "No regularizer"],
+    ):
+        assert [points[name]["y"][0] for name in names] in joined
+    assert legend(page, "final-values").all_inner_texts()[:3] == [
+        "unchanged",
+        "weight decay",
+        "complexity penalty",
+    ]
+
+
+def test_groups_never_get_two_greys(page):
+    def colors(*numbers):
+        runs = [
+            {
+                "id": f"{number}{seed}",
+                "number": number + seed,
+                "name": "",
+                "fields": {"seed": seed, "lr": number},
+            }
+            for number in numbers
+            for seed in (0, 1)
+        ]
+        return [entry["color"] for entry in page.evaluate(GROUPED_SCENE, runs)["legend"]]
+
+    page.goto("/#/studies")
+    greys = {"#94a4a2", "#717581"}
+    assert len(greys & set(colors(1, 4))) == 1
+    assert not greys & set(colors(1, 4, 7, 9, 12, 15))
 
 
 def test_a_claim_shows_its_numbers_and_a_figure_opens_in_its_view(page, trained, check_accessibility):
@@ -116,4 +164,4 @@ def test_an_unknown_study_leads_back_to_the_list(page, expected_errors):
     expected_errors.append("404")
     page.goto("/#/study?name=nope")
     page.get_by_role("link", name="All studies").click()
-    expect(page.locator("[data-study]")).to_have_count(8)
+    expect(page.locator("[data-study]")).to_have_count(11)

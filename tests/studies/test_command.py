@@ -33,9 +33,15 @@ def test_it_prints_verdicts_with_their_rules_and_numbers(trained_url):
         assert text in result.stdout
 
 
+def test_it_prints_a_studys_tables(trained_url):
+    [table] = json.loads(study(trained_url, "ranking", "--json").stdout)["tables"]
+    printed = [line.split() for line in study(trained_url, "ranking").stdout.splitlines()]
+    assert table["rows"] and all(" ".join(row).split() in printed for row in table["rows"])
+
+
 def test_without_a_name_it_lists_the_studies(trained_url):
     rows = study(trained_url).stdout.splitlines()[1:]
-    assert len(rows) == 8 and rows[2].startswith("bartlett-datasets") and "18/18" in rows[2]
+    assert len(rows) == 11 and rows[2].startswith("bartlett-datasets") and "18/18" in rows[2]
 
 
 @pytest.mark.parametrize(

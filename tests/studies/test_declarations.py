@@ -27,12 +27,16 @@ def test_a_design_can_train_and_names_only_what_exists(name, scale):
         assert set(asked.split(",")) <= {"none", *MEASURES, *SERIES}
     for claim in design.claims:
         assert claim.checks
-        assert {term.condition for check in claim.checks for term in check.terms} <= set(design.conditions)
+        terms = [term for check in claim.checks for term in getattr(check, "terms", ())]
+        assert {term.condition for term in terms} <= set(design.conditions)
 
 
 def test_quick_studies_share_their_runs():
     specs = [spec for study in STUDIES.values() for _, spec in study.designs["quick"].runs]
-    assert (len(specs), len({spec.model_dump_json(exclude={"name"}) for spec in specs})) == (150, 87)
+    assert (len(specs), len({spec.model_dump_json(exclude={"name"}) for spec in specs})) == (
+        150 + 96 + 9 + 42,
+        87 + 96 + 9 + 42,
+    )
 
 
 def test_the_paper_scale_has_the_papers_sizes():

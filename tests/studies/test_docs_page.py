@@ -36,5 +36,7 @@ def test_the_script_writes_a_servers_verdicts(tmp_path_factory):
     claim = studies[2]["claims"][0]
     [check] = claim["checks"]
     assert f"| {claim['statement']} | **holds** | {check['rule']} *{check['finding']}* |" in written
+    for table in (table for study in studies for table in study["tables"]):
+        assert all(f"| {' | '.join(row)} |" in written for row in table["rows"])
     assert written.count("- Set-up: Tiny.") == len(STUDIES)
     assert script["with_results"](written, studies) == written

@@ -10,7 +10,7 @@ from marginscope_backend.studies import progress
 from marginscope_backend.studies.declaration import Claim
 from marginscope_backend.studies.quantities import final, measured
 from marginscope_backend.studies.rules import Exceeds, Term, Within
-from tests.studies.tiny import TINY, add_samples, train_queued, trained_store
+from tests.studies.tiny import PAPERS, TINY, add_samples, train_queued, trained_store
 
 TRUE, RANDOM = "CIFAR-10", "CIFAR-10, random labels"
 RISK = final(measured("excess_risk", "excess risk"))
@@ -36,7 +36,7 @@ def reports_of(store, name, condition):
         return [reports.load_report(connection, run.id, epochs) for run in runs]
 
 
-@pytest.mark.parametrize("name", TINY)
+@pytest.mark.parametrize("name", PAPERS)
 def test_every_check_of_every_study_gets_its_numbers(trained, name):
     study = progress.read(trained, TINY[name], "quick")
     assert study.counts == {"finished": study.size} and all(run.fitted for run in study.runs)

@@ -11,8 +11,14 @@ import numpy as np
 
 from marginscope.data import Dataset, LabelledInputs
 from marginscope_backend.store import datasets, jobs
-from marginscope_backend.studies import STUDIES, bartlett, liang, progress
-from marginscope_backend.studies.setups import BartlettSetup, LiangSetup
+from marginscope_backend.studies import STUDIES, bartlett, certificate, liang, progress, ranking, regularizers
+from marginscope_backend.studies.setups import (
+    BartlettSetup,
+    CertificateSetup,
+    LiangSetup,
+    RankingSetup,
+    RegularizerSetup,
+)
 from tests.conftest import open_store
 from tests.support.needs import eventually
 
@@ -40,8 +46,38 @@ LIANG = LiangSetup(
     depths=(1, 2),
     label_noises=(0, 1),
 )
-TINY = {
+_SHORT = {
+    "data": {"dataset": "cifar10", **SIZES},
+    "model": {"width": 16, "depth": 1},
+    "training": {"optimizer": "adam", "learning_rate": 0.01, "batch_size": 16, "epochs": 10},
+    "measuring": {"snapshots": 2, "measures": ["spectral_complexity", "data_norm"]},
+}
+RANKING = RankingSetup(
+    "Tiny.",
+    _SHORT
+    | {"measuring": {"snapshots": 2, "measures": ["spectral_complexity", "fisher_rao", "input_margin"]}},
+    label_noises=(0, 1),
+    init_scales=(1,),
+    depths=(1,),
+    widths=(16, 24),
+    seeds=(0, 1, 2),
+    least_fitted=12,
+)
+CERTIFICATE = CertificateSetup(
+    "Tiny.",
+    _SHORT | {"training": {"epochs": 2}, "certificate": {"passes": 1}},
+    learnt={"certificate": {"prior_fraction": 0.5}},
+)
+REGULARIZERS = RegularizerSetup(
+    "Tiny.", _SHORT, weight_decays=(0.01, 0.1), penalties=(0.1, 0.3), norm_limits=(1.2, 1), both=(0.1, 0.01)
+)
+PAPERS = {
     study.name: study for study in (*bartlett.declare({"quick": BARTLETT}), *liang.declare({"quick": LIANG}))
+}
+TINY = PAPERS | {
+    "ranking": ranking.declare({"quick": RANKING}),
+    "certificate": certificate.declare({"quick": CERTIFICATE}),
+    "regularizers": regularizers.declare({"quick": REGULARIZERS}),
 }
 
 

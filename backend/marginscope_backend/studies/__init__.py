@@ -1,5 +1,14 @@
-"""The papers' experiments, declared as data. To add a study, list its declaration here."""
+"""Experiments, declared as data. To add a study, list its declaration here."""
 
-from marginscope_backend.studies import bartlett, liang, setups
+from marginscope_backend.studies import bartlett, certificate, liang, ranking, regularizers, setups
 
-STUDIES = {study.name: study for study in (*bartlett.declare(setups.BARTLETT), *liang.declare(setups.LIANG))}
+STUDIES = {
+    study.name: study
+    for study in (
+        *bartlett.declare(setups.BARTLETT),
+        *liang.declare(setups.LIANG),
+        ranking.declare(setups.RANKING),
+        certificate.declare(setups.CERTIFICATE),
+        regularizers.declare(setups.REGULARIZERS),
+    )
+}

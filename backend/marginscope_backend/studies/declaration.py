@@ -6,6 +6,8 @@ from functools import cached_property
 from typing import Literal, TypeVar
 
 from marginscope.specs import RunSpec, SweepSpec
+from marginscope_backend.studies.quantities import Quantity
+from marginscope_backend.studies.ranking_rules import RankingCheck
 from marginscope_backend.studies.rules import Check
 from marginscope_backend.studies.setups import SEEDS, Partial, Scale
 
@@ -18,19 +20,28 @@ class Figure:
 
     name: str
     title: str
-    view: Literal["margins", "norms", "bounds", "layers"]
+    view: Literal["margins", "norms", "bounds", "ranking", "layers"]
     chart: str
     params: Mapping[str, str]
     conditions: Sequence[str]
 
 
 @dataclass(frozen=True)
+class Table:
+    """A row for each condition, and a column for each quantity."""
+
+    name: str
+    title: str
+    quantities: Sequence[Quantity]
+
+
+@dataclass(frozen=True)
 class Claim:
-    """What a paper says, and the checks that must all hold for it."""
+    """A statement, and the checks that must all hold for it."""
 
     name: str
     statement: str
-    checks: Sequence[Check]
+    checks: Sequence[Check | RankingCheck]
 
 
 @dataclass(frozen=True)
@@ -43,6 +54,9 @@ class Design:
     figures: Sequence[Figure]
     claims: Sequence[Claim]
     seeds: Sequence[int] = tuple(SEEDS)
+    tables: Sequence[Table] = ()
+    # Whether a check decides nothing on runs that did not fit their training set.
+    needs_fit: bool = True
 
     def sweep(self, name: str = "sweep") -> SweepSpec:
         variants = [{"name": condition, **changes} for condition, changes in self.conditions.items()]
@@ -53,6 +67,11 @@ class Design:
         """Each run with its condition."""
         conditions = [condition for condition in self.conditions for _ in self.seeds]
         return list(zip(conditions, self.sweep().expand(), strict=True))
+
+    @property
+    def ranks(self) -> bool:
+        """Whether measures are scored over all of its runs."""
+        return any(isinstance(check, RankingCheck) for claim in self.claims for check in claim.checks)
 
 
 @dataclass(frozen=True)

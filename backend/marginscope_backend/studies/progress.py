@@ -13,8 +13,10 @@ from marginscope_backend.store import Store, datasets, jobs
 from marginscope_backend.store.run_checks import check_limit, check_spec
 from marginscope_backend.store.studies import find_runs, queue_missing
 from marginscope_backend.studies.declaration import Design, Figure, Study
+from marginscope_backend.studies.results import Runs, load_results
 from marginscope_backend.studies.setups import Scale
-from marginscope_backend.studies.verdicts import Runs, judge_claims
+from marginscope_backend.studies.tables import tables_of
+from marginscope_backend.studies.verdicts import judge_claims
 
 
 def start(store: Store, study: Study, scale: Scale) -> int:
@@ -45,7 +47,8 @@ def read(store: Store, study: Study, scale: Scale) -> schemas.Study:
     runs: dict[str, list[Row[Any] | None]] = {condition: [] for condition in design.conditions}
     for (condition, _), run in zip(design.runs, found, strict=True):
         runs[condition].append(run)
-    claims = judge_claims(store, design.claims, runs)
+    results = load_results(store, design, runs)
+    claims = judge_claims(design, results)
     return schemas.Study(
         name=study.name,
         title=study.title,
@@ -67,6 +70,7 @@ def read(store: Store, study: Study, scale: Scale) -> schemas.Study:
             for (condition, spec), run in zip(design.runs, found, strict=True)
         ],
         figures=[_figure(figure, runs) for figure in design.figures],
+        tables=tables_of(design, results),
         claims=claims,
     )
 

@@ -4,12 +4,17 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from marginscope.analysis.bounds import MEASURES_BEHIND_BOUNDS, BoundInputs
+from marginscope.analysis.certificate import NO_POSTERIOR
 from marginscope.analysis.normalizers import RAW, divisor, look_up, measures_behind
 from marginscope.analysis.ramp import DEFAULT_QUANTILE
 from marginscope.catalog import MEASURES, SERIES
+from marginscope.posterior import Posterior
 from marginscope.report import Measure
 from marginscope_backend.charts.histories import series_value
 from marginscope_backend.store.history import StoredSnapshot
+
+DELTA = 0.01
 
 
 class UnavailableError(Exception):
@@ -26,12 +31,14 @@ class Trajectory:
 
 @dataclass(frozen=True)
 class Quantity:
-    """`measures` are those that must be loaded. `history` says that earlier snapshots must be, too."""
+    """`measures` are those that must be loaded. `history` and `layers` say that earlier snapshots, or the
+    layers' norms, must be too."""
 
     label: str
     of: Callable[[Trajectory], float]
     measures: tuple[str, ...] = ()
     history: bool = False
+    layers: bool = False
 
 
 @dataclass(frozen=True)
@@ -109,6 +116,29 @@ TWO_THIRDS = Moment("the snapshot nearest to two thirds of training", _two_third
 
 def final(reading: Reading) -> Quantity:
     return Quantity(reading.label, lambda run: reading.at(run.snapshots[-1]), reading.measures)
+
+
+def final_bound(name: str, label: str) -> Quantity:
+    """A bound of the catalogue, at the default γ and δ."""
+
+    def of(run: Trajectory) -> float:
+        last = run.snapshots[-1]
+        ramp = last.summaries["train"].ramp(DEFAULT_QUANTILE) if "train" in last.summaries else None
+        inputs = BoundInputs(last.measures, last.layers, last.facts, last.test_error, last.margin_reason)
+        return _number(inputs.bound(name, ramp, DELTA))
+
+    return Quantity(label, of, tuple(MEASURES_BEHIND_BOUNDS), layers=True)
+
+
+def of_posterior(read: Callable[[Posterior], float | None], label: str) -> Reading:
+    def at(snapshot: StoredSnapshot) -> float:
+        if snapshot.facts.posterior is None:
+            raise UnavailableError(NO_POSTERIOR)
+        if (value := read(snapshot.facts.posterior)) is None:
+            raise UnavailableError(f"It has no {label}.")
+        return value
+
+    return Reading(label, at)
 
 
 def growth(reading: Reading, since: Moment) -> Quantity:

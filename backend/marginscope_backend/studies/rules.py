@@ -66,15 +66,15 @@ class Check(Protocol):
 
 def combine(verdicts: Sequence[Verdict]) -> Verdict:
     """Of a claim that needs all of its checks."""
-    return _verdict(all(one == "holds" for one in verdicts), "does_not_hold" in verdicts)
+    return verdict_of(all(one == "holds" for one in verdicts), "does_not_hold" in verdicts)
 
 
-def _verdict(always: bool, never: bool) -> Verdict:
+def verdict_of(always: bool, never: bool) -> Verdict:
     return "holds" if always else "does_not_hold" if never else "inconclusive"
 
 
 def _inside(found: Range, least: float, most: float) -> Verdict:
-    return _verdict(least <= found.low and found.high <= most, found.high < least or found.low > most)
+    return verdict_of(least <= found.low and found.high <= most, found.high < least or found.low > most)
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -104,7 +104,9 @@ class Exceeds:
 
     def judge(self, ranges: Ranges) -> Outcome:
         larger, smaller = ranges[self.larger], ranges[self.smaller]
-        verdict = _verdict(larger.low > self.factor * smaller.high, larger.high <= self.factor * smaller.low)
+        verdict = verdict_of(
+            larger.low > self.factor * smaller.high, larger.high <= self.factor * smaller.low
+        )
         ratio = larger.over(smaller)
         return Outcome(verdict, f"Ratio {ratio}." if ratio else f"Found {larger}, against {smaller}.")
 
@@ -202,7 +204,7 @@ class Monotone(_Across):
 
     def judge(self, ranges: Ranges) -> Outcome:
         steps = [_order(ranges[late], ranges[early]) for early, late in itertools.pairwise(self.terms)]
-        verdict = _verdict(set(steps) in ({1}, {-1}), {1, -1} <= set(steps))
+        verdict = verdict_of(set(steps) in ({1}, {-1}), {1, -1} <= set(steps))
         counts = (steps.count(step) for step in (1, -1, 0))
         return Outcome(verdict, "Steps: {} up, {} down, {} overlapping.".format(*counts))
 
@@ -234,5 +236,5 @@ class SameOrder:
         alike = sum(order in ({1}, {-1}) for order in orders)
         opposite = sum({1, -1} <= order for order in orders)
         overlapping = len(orders) - alike - opposite
-        verdict = _verdict(not opposite and 2 * alike > len(orders), opposite > 0)
+        verdict = verdict_of(not opposite and 2 * alike > len(orders), opposite > 0)
         return Outcome(verdict, f"Pairs: {alike} alike, {opposite} opposite, {overlapping} overlapping.")

@@ -1,13 +1,16 @@
-"""`marginscope study`: repeat an experiment of the papers, and see whether its claims hold."""
+"""`marginscope study`: run a declared experiment, and see whether its claims hold."""
 
 import json
 import sys
 from collections import Counter
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from marginscope_cli.connection import TokenOption, UrlOption, connect
+
+if TYPE_CHECKING:
+    from rich.table import Table
 
 Json = dict[str, Any]
 
@@ -29,7 +32,7 @@ def study(
     ] = None,
     scale: Annotated[
         Literal["quick", "paper"],
-        typer.Option(help="quick is for a laptop. paper has the papers' sizes, for a GPU."),
+        typer.Option(help="quick is for a laptop. paper has full sizes, for a GPU."),
     ] = "quick",
     wait: Annotated[bool, typer.Option(help="Show progress until its runs have ended.")] = True,
     as_json: Annotated[bool, typer.Option("--json", help="Print the REST API's answer.")] = False,
@@ -39,7 +42,7 @@ def study(
     url: UrlOption = None,
     token: TokenOption = None,
 ) -> None:
-    """Run one of the papers' experiments, and print the verdict on each claim.
+    """Run a study, and print the verdict on each claim.
 
     Runs that are there already are reused. It exits with 1 if runs failed, whatever the verdicts.
     """
@@ -93,7 +96,6 @@ def _wait(found: Json, url: str | None, token: str | None) -> None:
 
 
 def _print_list(studies: list[Json]) -> None:
-    from rich.console import Console
     from rich.table import Column, Table
 
     table = Table(Column("name", no_wrap=True), "source", "runs finished", "claims", box=None, pad_edge=False)
@@ -101,7 +103,13 @@ def _print_list(studies: list[Json]) -> None:
         tally = Counter[str | None](one["verdicts"])
         claims = ", ".join(f"{word}: {tally[key]}" for key, (word, _) in _VERDICTS.items() if tally[key])
         table.add_row(one["name"], one["source"], f"{one['counts'].get('finished', 0)}/{one['size']}", claims)
-    console = Console()
+    _print_table(table)
+
+
+def _print_table(table: "Table") -> None:
+    from rich.console import Console
+
+    console = Console(highlight=False, markup=False, emoji=False)
     if not console.is_terminal:
         console.width = 10_000
     console.print(table)
@@ -109,6 +117,7 @@ def _print_list(studies: list[Json]) -> None:
 
 def _print_study(found: Json) -> None:
     from rich.console import Console
+    from rich.table import Column, Table
     from rich.text import Text
 
     console = Console(soft_wrap=True, highlight=False, markup=False, emoji=False)
@@ -117,6 +126,16 @@ def _print_study(found: Json) -> None:
     for data in found["data"]:
         if data["sample"]:
             console.print(f"{data['name']} is a sample of {data['n_train']:,} + {data['n_test']:,} examples.")
+    for shown in found["tables"]:
+        if shown["rows"]:
+            console.print(f"\n{shown['title']}", style="bold")
+            table = Table(
+                *(Column(name, overflow="fold") for name in shown["columns"]), box=None, pad_edge=False
+            )
+            for row in shown["rows"]:
+                table.add_row(*row)
+            _print_table(table)
+            console.print(" ".join(shown["notes"]), style="dim")
     for claim in found["claims"]:
         console.print(Text.assemble("\n", _VERDICTS[claim["verdict"]], ": ", (claim["statement"], "bold")))
         if claim["reason"]:

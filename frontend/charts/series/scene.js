@@ -1,12 +1,13 @@
 /** Groups, colours and labels of the selected runs. */
 
 import { apiUrl } from "../../app/api.js";
-import { PALETTE, categoryColor, runColor, scaleColor } from "../../app/colors.js";
+import { categoryColor, lookAlike, runColor, scaleColor } from "../../app/colors.js";
 import { DASHES, NEUTRAL } from "../figure/look.js";
 import {
   SEED_FIELDS,
   describeField,
   differingFields,
+  fieldName,
   fieldOf,
   groupName,
   labelRuns,
@@ -16,6 +17,9 @@ import {
 
 /** @import {LegendEntry, Request, Run, Scene, Schemas, Series} from "../types.js" */
 /** @import {Query} from "../../app/api.js" */
+
+/** The legend key of the runs with the commonest settings, when colours show changed fields. */
+export const UNCHANGED = "changes=";
 
 /** @param {Run} run */
 const isSeeded = (run) => SEED_FIELDS.some((field) => fieldOf(run, field) !== null);
@@ -86,6 +90,31 @@ function colorByField(runs, field) {
 }
 
 /**
+ * For ablations: one colour for each set of fields in which runs leave the commonest settings.
+ * @param {Run[]} runs
+ * @returns {ReturnType<typeof colorByField>}
+ */
+function colorByChanges(runs) {
+  const fields = differingFields(runs).filter((field) => !variesInGroups(field));
+  const commonest = fields.map((field) => {
+    const alike = [...Map.groupBy(runs, (run) => fieldOf(run, field))];
+    return alike.reduce((most, one) => (one[1].length > most[1].length ? one : most))[0];
+  });
+  /** @param {Run} run */
+  const changed = (run) => fields.filter((field, index) => fieldOf(run, field) !== commonest[index]);
+  const kinds = [...new Set(runs.map((run) => changed(run).join()))].filter(Boolean);
+  return (run) => {
+    const key = changed(run).join();
+    const order = kinds.indexOf(key);
+    const names = changed(run).map((field) => fieldName(field, fields));
+    const look = key
+      ? { label: names.join(" and "), color: categoryColor(order) }
+      : { label: "unchanged", color: NEUTRAL };
+    return { key: UNCHANGED + key, order, ...look };
+  };
+}
+
+/**
  * @param {Run[]} runs
  * @param {Schemas["Catalog"]} catalog
  * @param {{colorBy?: string, group?: boolean, byName?: boolean}} [options]
@@ -97,9 +126,9 @@ export function makeScene(runs, catalog, { colorBy, group = false, byName = fals
   const grouped = groups.length < runs.length;
   const firsts = groups.map((members) => ({ ...members[0], name: groupName(members) }));
   const labels = labelRuns(firsts, { byName, ignore: grouped ? SEED_FIELDS : [] });
-  const byField = colorBy ? colorByField(runs, colorBy) : null;
+  const byField = colorBy === "changes" ? colorByChanges(runs) : colorBy ? colorByField(runs, colorBy) : null;
   // Every fifth or tenth run starts a group in a sweep, and those runs share colours.
-  const recolor = grouped && new Set(firsts.map(runColor)).size < Math.min(firsts.length, PALETTE.length);
+  const recolor = grouped && lookAlike(firsts.map(runColor));
   const inLegend = byName ? firsts : sortedByFields(firsts, fields);
   const styles = firsts.map((first, index) => {
     const order = inLegend.indexOf(first);

@@ -1,19 +1,27 @@
-/** Each run's last value of some numbers, against a field of its spec or config. */
+/** Each run's last value of some numbers, against a field of its spec or config, or against an error. */
 
 import { formatValue } from "../../app/format.js";
 import { axisFor, cellOf, positions, toNumbers } from "../figure/axes.js";
 import { NEUTRAL, symbolFor } from "../figure/look.js";
 import { formatEpoch } from "../page/slider.js";
 import { fewerSeedsNotes, mixedEpochsNotes } from "../series/group-notes.js";
-import { SEED_FIELDS, fieldName, fieldOf, isIncidental, signature } from "../series/labels.js";
+import { SEED_FIELDS, fieldName, fieldOf, isIncidental, signature, variesInGroups } from "../series/labels.js";
 import { GROUP_PARTS, groupCells, ownerColumns, runCells } from "../series/rows.js";
-import { labelOf, orderedValues } from "../series/scene.js";
+import { UNCHANGED, labelOf, orderedValues } from "../series/scene.js";
 import { identity, keyEntry } from "../series/traces.js";
 import { quantityAxis } from "./quantities.js";
 
 /** @import {Axis, Chart, Run, Scene, Schemas, Trace} from "../types.js" */
 /** @typedef {Schemas["FinalPanel"]} Finals */
-/** @typedef {{x: Axis, place: (run: Run) => number | null}} FieldAxis */
+/**
+ * @typedef {object} FieldAxis
+ * @property {Axis} x
+ * @property {(run: Run) => number | null} place
+ * @property {Finals} [finals] Where it shows a result, and no field.
+ */
+
+/** What can take a field's place on the x axis. */
+export const RESULTS = ["test_error", "excess_risk", "train_error"];
 
 /** @param {Schemas["Number"][]} numbers */
 const asColumn = (numbers) => ({ values: numbers.map(({ value }) => value), log10: numbers.map(({ log10 }) => log10) });
@@ -47,32 +55,68 @@ function fieldAxis({ runs }, field) {
 /**
  * @param {Scene} scene
  * @param {Finals} finals
- * @param {FieldAxis["place"]} place
+ * @returns {FieldAxis}
+ */
+function resultAxis(scene, finals) {
+  const columns = finals.runs.map((own) => ({ ...asColumn([own]), basis: own.basis }));
+  // Errors that differ by a point or two would crowd the far end of an axis from zero.
+  const x = { ...quantityAxis(scene, finals, columns, "linear").y, key: `against:${finals.name}`, fromZero: false };
+  const at = new Map(finals.runs.map(({ run }, index) => [run, positions(x, columns[index])[0]]));
+  return { x, place: ({ id }) => at.get(id) ?? null, finals };
+}
+
+/**
+ * A group's mean on one axis, and its bar from the lowest to the highest.
+ * @param {Axis} axis
+ * @param {Finals} finals
+ * @param {Scene["series"][number]} series
+ */
+function spread(axis, { groups }, { group, color }) {
+  const range = groups.find((one) => one.group === group);
+  if (!range) return null;
+  const [mean, low, high] = positions(axis, asColumn([range.mean, range.low, range.high]));
+  const [up, down] = [(high ?? 0) - (mean ?? 0), (mean ?? 0) - (low ?? mean ?? 0)];
+  const bar = { type: "data", array: [up], arrayminus: [down], color, thickness: 1.3, width: 3 };
+  return { mean, bar, count: range.count };
+}
+
+/**
+ * @param {Scene} scene
+ * @param {Finals} finals
+ * @param {FieldAxis} against
  * @param {Axis} y
  * @returns {(Trace & {first: Run})[]}
  */
-function points(scene, { runs, groups }, place, y) {
+function points(scene, finals, against, y) {
   return scene.series.flatMap((series) => {
     const [first] = series.runs;
     const finished = series.runs.every(({ status }) => status === "finished");
     const symbol = symbolFor(series.dash) + (finished ? "" : "-open");
-    const style = { first, x: [place(first)], mode: "markers", marker: { color: series.color, size: 8, symbol } };
+    const style = {
+      first,
+      x: [against.place(first)],
+      mode: "markers",
+      marker: { color: series.color, size: 8, symbol },
+    };
     if (series.runs.length === 1) {
-      const own = /** @type {Schemas["FinalValue"]} */ (runs.find(({ run }) => run === first.id));
+      const own = /** @type {Schemas["FinalValue"]} */ (finals.runs.find(({ run }) => run === first.id));
       const details = own.epoch === null ? [] : [`Epoch ${formatEpoch(own.epoch)}, ${first.status}`];
       return { ...style, y: positions(y, asColumn([own])), ...identity(scene, series, first.id, details) };
     }
-    const range = groups.find(({ group }) => group === series.group);
-    if (!range) return [];
-    const [mean, low, high] = positions(y, asColumn([range.mean, range.low, range.high]));
-    const [up, down] = [(high ?? 0) - (mean ?? 0), (mean ?? 0) - (low ?? mean ?? 0)];
-    const bar = { type: "data", array: [up], arrayminus: [down], color: series.color, thickness: 1.3, width: 3 };
-    return { ...style, y: [mean], error_y: bar, ...identity(scene, series, undefined, [`Runs: ${range.count}`]) };
+    const [across, up] = [against.finals && spread(against.x, against.finals, series), spread(y, finals, series)];
+    if (!up) return [];
+    return {
+      ...style,
+      ...(across && { x: [across.mean], error_x: across.bar }),
+      y: [up.mean],
+      error_y: up.bar,
+      ...identity(scene, series, undefined, [`Runs: ${up.count}`]),
+    };
   });
 }
 
 /**
- * Joins the points whose runs differ in nothing but this field.
+ * Joins the points whose runs differ in nothing but this field, in the order of its values.
  * @param {Scene} scene
  * @param {(Trace & {first: Run})[]} drawn
  * @param {string} field
@@ -82,13 +126,17 @@ function links(scene, drawn, field) {
   const others = scene.fields.filter(
     (one) => one !== field && !isIncidental(one) && !(scene.grouped && SEED_FIELDS.includes(one)),
   );
-  const placed = drawn.filter(({ x }) => x[0] !== null).sort((a, b) => Number(a.x[0]) - Number(b.x[0]));
+  const values = orderedValues(scene.runs, field);
+  const rank = (/** @type {{first: Run}} */ { first }) => values.indexOf(fieldOf(first, field));
+  const placed = drawn.filter(({ x }) => x[0] !== null).sort((a, b) => rank(a) - rank(b));
   return [...Map.groupBy(placed, ({ first }) => signature(first, others)).values()]
-    .filter((chain) => chain.length > 1 && new Set(chain.map(({ x }) => x[0])).size === chain.length)
+    .filter((chain) => chain.length > 1 && new Set(chain.map(rank)).size === chain.length)
     .map((chain) => {
-      const alike = chain.every(({ legendgroup }) => legendgroup === chain[0].legendgroup);
+      // The unchanged run of an ablation starts every line.
+      const [own = chain[0], ...rest] = chain.filter(({ legendgroup }) => legendgroup !== UNCHANGED);
+      const alike = rest.every(({ legendgroup }) => legendgroup === own.legendgroup);
       const style = {
-        line: { color: alike ? chain[0].marker.color : NEUTRAL, width: 1 },
+        line: { color: alike ? own.marker.color : NEUTRAL, width: 1 },
         opacity: 0.55,
         mode: "lines",
       };
@@ -96,7 +144,7 @@ function links(scene, drawn, field) {
         x: chain.map(({ x }) => x[0]),
         y: chain.map(({ y }) => y[0]),
         ...style,
-        ...(alike && { legendgroup: chain[0].legendgroup }),
+        ...(alike && { legendgroup: own.legendgroup }),
       };
     });
 }
@@ -155,10 +203,13 @@ function table(scene, all, settings) {
  * @param {Scene} scene
  * @param {Schemas["FinalValues"]} answer
  * @param {{field: string, scale: string, settings: Record<string, number>}} options
+ * @param {Finals} [result] the last values of `field`, where it is one of `RESULTS`
  * @returns {Omit<Chart, "formulas">}
  */
-export function finalChart(scene, answer, { field, scale, settings }) {
-  const { x, place } = fieldAxis(scene, field);
+export function finalChart(scene, answer, { field, scale, settings }, result) {
+  const against = result ? resultAxis(scene, result) : fieldAxis(scene, field);
+  const { x, place } = against;
+  const linked = result ? scene.fields.filter((one) => !variesInGroups(one)) : [field];
   const lacking = `The run has no ${field || "fields"}.`;
   /** @type {Chart["notes"]} */
   const notes = scene.runs.flatMap((run) =>
@@ -167,7 +218,7 @@ export function finalChart(scene, answer, { field, scale, settings }) {
   const panels = answer.panels.map((finals) => {
     const columns = finals.runs.map((own) => ({ ...asColumn([own]), basis: own.basis }));
     const { y, caveat } = quantityAxis(scene, finals, columns, scale);
-    const drawn = points(scene, finals, place, y);
+    const drawn = points(scene, finals, against, y);
     for (const { run, value, reason, basis } of finals.runs) {
       const about = { what: y.title, who: labelOf(scene, run) };
       if (reason) notes.push({ ...about, reason, missing: basis === "unavailable" });
@@ -176,18 +227,22 @@ export function finalChart(scene, answer, { field, scale, settings }) {
       }
     }
     notes.push(...fewerSeedsNotes(scene, finals.groups, y.title), ...mixedEpochsNotes(scene, finals.runs));
-    const traces = [...links(scene, drawn, field), ...drawn.map((point) => ({ ...point, first: undefined }))];
+    const traces = [
+      ...linked.flatMap((one) => links(scene, drawn, one)),
+      ...drawn.map((point) => ({ ...point, first: undefined })),
+    ];
     return { subtitle: caveat, x, y, traces, whyEmpty: finals.runs.find(({ reason }) => reason)?.reason ?? lacking };
   });
   const unfinished = scene.runs.some(({ status }) => status !== "finished") ? [keyEntry("Not finished", "ring")] : [];
+  const shown = answer.panels.map(({ name }) => name);
   const point = scene.grouped
     ? "A point is the mean over seeds, and its bar spans the lowest to the highest."
     : "A point is one run at its last snapshot.";
   return {
-    howToRead: `${point} Lines join runs that differ only in the chosen field.`,
+    howToRead: `${point} Lines join runs that differ only in ${result ? "one field, in the order of its values" : "the chosen field"}.`,
     panels,
     legend: [...scene.legend.map((entry) => ({ ...entry, mark: /** @type {const} */ ("dot") })), ...unfinished],
     notes,
-    table: () => table(scene, answer.panels, settings),
+    table: () => table(scene, result && !shown.includes(field) ? [...answer.panels, result] : answer.panels, settings),
   };
 }

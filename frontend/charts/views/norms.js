@@ -5,7 +5,7 @@ import { SEED_FIELDS, variesInGroups } from "../series/labels.js";
 import { compare } from "../series/scene.js";
 import { bandSentence, keyEntry } from "../series/traces.js";
 import { entries } from "./catalog.js";
-import { finalChart } from "./final-values.js";
+import { RESULTS, finalChart } from "./final-values.js";
 import { epochAxis, lineNotes, lineTraces, linesTable, ringOn, whyEmpty } from "./lines.js";
 import { quantityAxis } from "./quantities.js";
 
@@ -62,6 +62,7 @@ function againstControl(params, { runs, fields, grouped }) {
   const choices = [
     ...differing.map((value) => ({ value, label: value, group: "Differs among these runs" })),
     ...shared.sort().map((value) => ({ value, label: value, group: "The same in all" })),
+    ...RESULTS.map((value) => ({ value, label: value, group: "Results" })),
   ];
   return oneOf(params, "against", "Against", choices, numeric);
 }
@@ -78,6 +79,7 @@ function plan(params, scene) {
   const perMargin = flag(params, "per_margin", "Divide by the margin γ");
   const quantile = marginQuantile(params);
   const against = againstControl(params, scene);
+  const results = RESULTS.filter((name) => name === against.value);
   const usesGamma = perMargin.value || names.value.includes("gamma");
   const query = { name: names.value, per_margin: perMargin.value, quantile: quantile.value };
   const explained = {
@@ -99,8 +101,12 @@ function plan(params, scene) {
       {
         id: "final-values",
         title: "Final values",
-        requests: [compare(scene, "final", query)],
-        build: ([answer]) => ({ ...finalChart(scene, answer, options), ...explained, controls: [against] }),
+        requests: [compare(scene, "final", query), ...results.map((name) => compare(scene, "final", { name }))],
+        build: ([answer, result]) => ({
+          ...finalChart(scene, answer, options, result?.panels[0]),
+          ...explained,
+          controls: [against],
+        }),
       },
     ],
   };

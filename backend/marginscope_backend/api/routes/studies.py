@@ -1,4 +1,4 @@
-"""The papers' experiments. A study's runs are those with its specs and data, whoever queued them."""
+"""Experiments with verdicts. A study's runs are those with its specs and data, whoever queued them."""
 
 from typing import Annotated
 
@@ -31,7 +31,7 @@ def list_studies(store: StoreDep, scale: ScaleQuery = "quick") -> StudyList:
 
 @router.get("/{name}")
 def get_study(study: Declared, store: StoreDep, scale: ScaleQuery = "quick") -> Study:
-    """A study's runs, figures and claims. Verdicts are computed from the stored results."""
+    """A study's runs, figures, tables and claims. Verdicts are computed from the stored results."""
     return progress.read(store, study, scale)
 
 

@@ -28,7 +28,7 @@ class StudyCheck(BaseModel):
 
 class StudyClaim(BaseModel):
     name: str
-    statement: str = Field(description="What the paper says.")
+    statement: str = Field(description="What is claimed.")
     verdict: Verdict | None = Field(description="Null until all of its runs have been trained.")
     reason: str | None = Field(description="Why there is no verdict, or an inconclusive one.")
     checks: list[StudyCheck] = Field(
@@ -45,6 +45,16 @@ class StudyFigure(BaseModel):
     chart: str
     query: str
     run_ids: list[str]
+
+
+class StudyTable(BaseModel):
+    """Results as text. The first cell of a row names it, and rows are empty until runs have finished."""
+
+    name: str
+    title: str
+    columns: list[str]
+    rows: list[list[str]]
+    notes: list[str]
 
 
 class StudyRun(BaseModel):
@@ -84,6 +94,7 @@ class Study(StudySummary):
     )
     runs: list[StudyRun]
     figures: list[StudyFigure]
+    tables: list[StudyTable]
     claims: list[StudyClaim]
 
 
