@@ -15,7 +15,7 @@ from marginscope.specs import CertificateSpec, DataSpec, RunSpec, SgdSpec, Sweep
 from marginscope_backend.settings import Settings
 from marginscope_backend.store.run_checks import check_spec
 from marginscope_worker.training import measure_checkpoint, train
-from tests.training.support import CPU, TINY, digits, tiny_spec
+from tests.training.support import CPU, TINY, data_of, digits, tiny_spec
 
 CONV = {"kind": "layers", "layers": [{"type": "conv", "channels": 2}, {"type": "relu"}]}
 LEARNT = {"prior_fraction": 0.5, "prior_epochs": 2}
@@ -102,6 +102,8 @@ def test_a_table_is_not_scaled_by_the_examples_of_the_bound(tmp_path):
 
     learnt = prepare_run(dataset, certified(data={"dataset": "mine"}, certificate=LEARNT))
     seen = dataset.train.x[prior_examples(40, 0.5, seed=0)]
+    with pytest.raises(InputError, match="prepare_run"):
+        next(train(tiny_spec(certificate=LEARNT), data_of(tiny_spec()), device=CPU))
     assert learnt.offset == pytest.approx(seen.mean(0)) and learnt.scale == pytest.approx(seen.std(0))
 
 

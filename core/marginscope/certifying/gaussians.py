@@ -14,9 +14,9 @@ from torch import Tensor, nn
 _GRID = range(-160, 96)
 _GRID_STEP = math.log(2) / 8
 # The k that the optimization starts from, and the one that a learnt prior keeps.
-_FIRST_K, _LEARNT_K = -14, -32
-# The means move in steps proportional to u, and at this u in the optimizer's own.
-_USUAL_UNIT = 0.05
+_FIRST_K, _LEARNT_K = -4, -32
+# A mean moves by the optimizer's step, times u, times this. A data-free prior's scale ends up well above u.
+_STRIDE, _LEARNT_STRIDE = 100, 20
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Gaussians:
     def __init__(self, model: nn.Module, *, prior_is_learnt: bool) -> None:
         parameters = {name: parameter.detach() for name, parameter in model.named_parameters()}
         self.prior_is_learnt = prior_is_learnt
+        self._stride = _LEARNT_STRIDE if prior_is_learnt else _STRIDE
         self._shapes = {name: parameter.shape for name, parameter in parameters.items()}
         self._sizes = [parameter.numel() for parameter in parameters.values()]
         self.prior_mean = torch.cat([parameter.flatten() for parameter in parameters.values()])
@@ -61,7 +62,7 @@ class Gaussians:
     def differentiable(self) -> tuple[dict[str, Tensor], dict[str, Tensor], Tensor]:
         """Q's means and scales, and the KL, with P's scales not yet on their grid."""
         prior_scale, ratio = self._spread(self.log_prior_scale.exp()), self.log_ratio.exp()
-        distance = self.shift / (_USUAL_UNIT * prior_scale)
+        distance = self.shift * self._stride / prior_scale
         kl = (distance.square() + (ratio.square() - 1)).sum() / 2 - self.log_ratio.sum()
         return self._named(self._mean()), self._named(self.unit * prior_scale * ratio), kl
 
@@ -88,7 +89,7 @@ class Gaussians:
         self.shift.zero_()
 
     def _mean(self) -> Tensor:
-        return torch.addcmul(self.prior_mean, self.unit, self.shift, value=1 / _USUAL_UNIT)
+        return torch.addcmul(self.prior_mean, self.unit, self.shift, value=self._stride)
 
     def _spread(self, per_tensor: Tensor) -> Tensor:
         return torch.cat([value.expand(size) for value, size in zip(per_tensor, self._sizes, strict=True)])

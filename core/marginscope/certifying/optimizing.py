@@ -24,7 +24,7 @@ Examples = tuple[Tensor, Tensor]
 Schedule = Callable[[int, int], float]
 
 # Scales always take Adam's steps, of these sizes before the schedule.
-_SCALE_RATES = {"log_ratio": 0.02, "log_prior_scale": 0.005}
+_SCALE_RATES = {"log_ratio": 0.03, "log_prior_scale": 0.01}
 _SCALE_OPTIMIZER = AdamSpec()
 _ERROR_SMOOTHING = 0.02
 

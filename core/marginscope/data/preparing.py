@@ -1,7 +1,7 @@
 """From a data set and a spec to the arrays that a run trains on."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -38,6 +38,8 @@ class PreparedData:
     offset: np.ndarray
     scale: np.ndarray
     is_image: bool
+    # For a run with a certificate: which training examples its prior and its scaling may see.
+    for_prior: np.ndarray | None = None
 
 
 def prepare_run(dataset: Dataset, spec: "RunSpec") -> PreparedData:
@@ -53,7 +55,7 @@ def prepare_run(dataset: Dataset, spec: "RunSpec") -> PreparedData:
         )
     n = spec.data.train_size or dataset.info.n_train
     for_prior = prior_examples(n, spec.certificate.prior_fraction, spec.data.seed, ("certificate",))
-    return prepare(dataset, spec.data, for_prior if for_prior.any() else None)
+    return replace(prepare(dataset, spec.data, for_prior if for_prior.any() else None), for_prior=for_prior)
 
 
 def check_scaling_is_fixed(spec: "RunSpec", info: DatasetInfo) -> None:

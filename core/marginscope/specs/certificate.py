@@ -8,7 +8,7 @@ from marginscope.specs.base import Number, Spec, Whole, refusal
 from marginscope.specs.data import DataSpec
 from marginscope.specs.training import MAX_EPOCHS, KfacSpec, TrainingSpec
 
-EPOCHS = 30
+EPOCHS = 40
 BATCH_SIZE = 125
 LEARNING_RATE = 0.004
 PASSES = 5
@@ -17,14 +17,11 @@ MAX_PRIOR_FRACTION = 0.99
 
 # A spec is filled in before its data is read, so only these names are known to hold images of some size.
 _IMAGE_SETS = ("mnist", "fashion-mnist", "cifar10", "cifar100")
-_CONV_NET = {
-    "kind": "layers",
-    "layers": [
-        {"type": "conv", "channels": 32, "kernel": 7, "stride": 2, "padding": 3},
-        {"type": "max_pool", "kernel": 4, "stride": 3},
-        {"type": "relu"},
-    ],
-}
+_CONV = {"type": "conv", "kernel": 7, "stride": 2, "padding": 3}
+_POOL = {"kernel": 4, "stride": 3}
+# Each weight costs KL, unless the prior has learnt it.
+_DATA_FREE_LAYERS = [_CONV | {"channels": 8}, {"type": "relu"}, {"type": "avg_pool"} | _POOL]
+_LEARNT_LAYERS = [_CONV | {"channels": 32}, {"type": "max_pool"} | _POOL, {"type": "relu"}]
 _MLP = {"kind": "mlp", "width": 100, "depth": 1, "bias": True}
 _TRAINING = {"epochs": EPOCHS, "batch_size": BATCH_SIZE, "schedule": "cosine"}
 _MEASURING = {"snapshots": 2}
@@ -86,10 +83,12 @@ def with_certificate_defaults(run: dict[str, Any]) -> dict[str, Any]:
     )
     if option is None or data is None:
         return run
-    filled: dict[str, Any] = {"data": data if option.get("prior_fraction") else {"scaling": "none"} | data}
+    is_learnt = bool(option.get("prior_fraction"))
+    filled: dict[str, Any] = {"data": data if is_learnt else {"scaling": "none"} | data}
     if "model" not in run:
         has_images = data.get("dataset") in _IMAGE_SETS and data.get("inputs", "original") == "original"
-        filled["model"] = _CONV_NET if has_images else _MLP
+        layers = _LEARNT_LAYERS if is_learnt else _DATA_FREE_LAYERS
+        filled["model"] = {"kind": "layers", "layers": layers} if has_images else _MLP
     if training is not None:
         is_adam = training.get("optimizer", "adam") == "adam"
         optimizer = {"optimizer": "adam", "learning_rate": LEARNING_RATE} if is_adam else {}

@@ -9,7 +9,7 @@ import torch
 
 from marginscope.certifying.optimizing import PosteriorSearch
 from marginscope.data import PreparedData
-from marginscope.data.preparing import prior_examples
+from marginscope.errors import InputError
 from marginscope.report import Report
 from marginscope.specs import AdamSpec, RunSpec, SgdSpec
 from marginscope.weights_file import SCALES_PREFIX
@@ -28,11 +28,12 @@ class PosteriorTrainer(Subject):
         super().__init__(spec, data, device)
         assert spec.certificate is not None and isinstance(spec.training, AdamSpec | SgdSpec)
         self.option = spec.certificate
-        for_prior = prior_examples(len(data.train.y), self.option.prior_fraction, spec.data.seed)
+        if data.for_prior is None:
+            raise InputError("A certificate needs data from prepare_run, whose scaling it can rely on.")
         self.search = PosteriorSearch(
             self.model,
             self.train,
-            torch.from_numpy(for_prior),
+            torch.from_numpy(data.for_prior),
             prior_epochs=self.option.prior_epochs or 0,
             training=spec.training,
             schedule=partial(learning_rate, spec.training),
