@@ -28,7 +28,7 @@ class Settings(BaseSettings):
     allowed_hosts: str = ""
 
     cores: PositiveInt | None = None
-    cuda_graphs: bool = True
+    cuda_graphs: bool = False
     heartbeat_seconds: PositiveFloat = 1.0
     lease_passes: PositiveInt = 30
     lost_passes: PositiveInt = 120
