@@ -132,6 +132,20 @@ def test_a_model_that_refuses_channels_last_is_measured_like_one_that_takes_it()
     assert one.margins() == pytest.approx(other.margins(), abs=1e-5)
 
 
+def test_a_model_that_computes_something_else_with_channels_last_keeps_its_layout():
+    def forward(self, x):
+        y = self.conv(x)
+        # A copy with the channels first, and a view of y with the channels last.
+        rectified = y.permute(0, 2, 3, 1).reshape(len(x), -1).relu_()
+        return self.one(rectified) + self.other(y.flatten(1))
+
+    model = Custom(forward, conv=nn.Conv2d(2, 4, 3), one=nn.Linear(36, 2), other=nn.Linear(36, 2))
+    x, labels = examples(2, 5, 5, classes=1)
+    report = ms.measure(model, (x, labels))
+    assert report["lipschitz"].available
+    assert report.margins() == pytest.approx(-model(x).detach().diff().numpy()[:, 0], abs=1e-5)
+
+
 def test_a_measure_that_overwrites_its_margins_does_not_change_the_reports():
     model, data = mlp(4, 5, 3), examples(4)
     expected = ms.measure(model, data).margins()

@@ -18,7 +18,7 @@ from marginscope.network.unavailable import UnavailableError
 Batch = tuple[Tensor, Tensor]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Columns:
     """One item for each example. They are filled in place, and go into the report without a copy."""
 
@@ -46,8 +46,7 @@ def evaluate(
     classifier: Classifier, batches: Iterable[Batch], size: int, split: str, fisher_rao: bool
 ) -> Evaluation:
     """The batches hold `size` examples in all."""
-    stored_type = np.float64 if classifier.logit_type == torch.float64 else np.float32
-    columns = Columns(np.empty(size, stored_type), np.empty(size, np.int32), np.empty(size, np.int32))
+    columns = Columns(np.empty(size, np.float32), np.empty(size, np.int32), np.empty(size, np.int32))
     result = Evaluation(columns, log_fisher_rao=np.full(2, -inf) if fisher_rao else None)
     for x, labels in batches:
         result.log_input_squares = np.logaddexp(
@@ -59,7 +58,10 @@ def evaluate(
                 logits, tangent = logits_and_tangent(classifier, x)
             except UnavailableError as refusal:
                 result.log_fisher_rao, result.fisher_rao_reason = None, str(refusal)
-        logits = class_scores(classifier.logits(x) if logits is None else logits)
+        logits = classifier.logits(x) if logits is None else logits
+        if logits.dtype == torch.float64 and result.count == 0:
+            columns.margins = np.empty(size, np.float64)
+        logits = class_scores(logits)
         rows = slice(result.count, result.count + len(x))
         found = (*margins_and_rivals(logits, labels), labels)
         for column, values in zip((columns.margins, columns.rivals, columns.labels), found, strict=True):

@@ -1,6 +1,7 @@
 """A user's model as a function from a batch of inputs to rows of logits."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from math import prod
 from typing import Any
@@ -28,6 +29,7 @@ _CHECKED_EXAMPLES = 2
 _BATCH_ENTRIES = {"cpu": 2**22}
 _ACCELERATOR_BATCH_ENTRIES = 2**26
 _LARGEST_BATCH = 1024
+_LAYOUT_ROUNDING = 1e-5
 
 
 def unwrap(model: Any, role: str = "model") -> nn.Module:
@@ -60,7 +62,6 @@ class Classifier:
         self._head = find_head(self._trace.output)
         self._to_logits: Callable[[Tensor], Tensor] = lambda output: output
         self.outputs = as_rows(self._trace.result, _TRACED_EXAMPLES).shape[1]
-        self.logit_type = self._trace.result.dtype
         if self._head is not None:
             self.notes.append(f"The final {self._head.operation} was set aside: margins are on the logits.")
         # What hides a part of the logits' dependence on the parameters from autograd.
@@ -202,15 +203,17 @@ class Classifier:
     def _choose_layout(self) -> None:
         """On a CPU, convolutions and pooling are faster with the channels last.
 
-        Only a chain shows that all of the model's calls mean the same in that layout. A `view` may refuse it.
+        A `view` may refuse that layout, and a `reshape` that copied may share its memory in it.
         """
         has_convolution = any(isinstance(kernel, Convolution) for kernel in self.chain.kernels)
-        if has_convolution and self.device.type == "cpu" and self._sample.ndim == 4:
-            self._layout = torch.channels_last
-            try:
-                self.logits(self._sample)
-            except Exception:
-                self._layout = torch.preserve_format
+        if not has_convolution or self.device.type != "cpu" or self._sample.ndim != 4:
+            return
+        usual = self.logits(self._sample)
+        self._layout = torch.channels_last
+        with suppress(Exception):
+            if (self.logits(self._sample) - usual).abs().max() < _LAYOUT_ROUNDING * usual.abs().max():
+                return
+        self._layout = torch.preserve_format
 
     def _inspect_outputs(self) -> None:
         """Without a chain, only the outputs can show what the model is."""
