@@ -143,7 +143,7 @@ def test_both_splits_of_the_classes_share_a_unit(call):
         return {"normalizer": "none", "axis": axis, "subsets": [{"curve": {"x": ends, "quartiles": ends}}]}
 
     train, test = answer(-6, [0, 5]), answer(-7, [-40, 30])
-    moved = call("views/margin-ridges", "onSharedAxis", test, [train, test])
+    moved = call("views/margins-by-class", "onSharedAxis", test, [train, test])
     assert (moved["axis"]["log10_unit"], moved["axis"]["range"]) == (-6, pytest.approx([-4, 5]))
     assert moved["subsets"][0]["curve"] == dict.fromkeys(["x", "quartiles"], pytest.approx([-4, 3]))
 

@@ -4,7 +4,8 @@ import { epochParam, flag, focusedRun, oneOf, segments, someOf } from "../page/p
 import { compare, requestFor } from "../series/scene.js";
 import { timelineOf } from "./epochs.js";
 import { overlayChart } from "./margin-overlay.js";
-import { classRidges, epochRidges } from "./margin-ridges.js";
+import { classRidges } from "./margins-by-class.js";
+import { epochRidges } from "./margins-by-epoch.js";
 
 /** @import {ChartView, Plan, Scene} from "../types.js" */
 
