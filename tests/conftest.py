@@ -1,6 +1,8 @@
 """Shared fixtures. They import what they use, so that a library test starts quickly."""
 
+import gc
 import os
+import shutil
 
 import pytest
 
@@ -11,6 +13,10 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 for name in [name for name in os.environ if name.startswith("MARGINSCOPE_")]:
     del os.environ[name]
 os.environ["MARGINSCOPE_DATA_MIRROR"] = "http://127.0.0.1:9"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk everything that the tests imported
 
 
 def open_store(home, database_url=None):
@@ -49,20 +55,30 @@ def redis_server():
     service.stop()
 
 
+@pytest.fixture(scope="session")
+def empty_home(tmp_path_factory):
+    """Migrated once, since a copy costs less."""
+    home = tmp_path_factory.mktemp("home")
+    open_store(home).close()
+    return home
+
+
 @pytest.fixture
-def sqlite_store(tmp_path):
-    store = open_store(tmp_path / "home")
+def sqlite_store(tmp_path, empty_home):
+    store = open_store(shutil.copytree(empty_home, tmp_path / "home"))
     yield store
     store.close()
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
-def store(request, tmp_path):
+def store(request, tmp_path, empty_home):
     """An empty store, once on each database."""
     from marginscope_backend.store.tables import metadata
 
     url = None
-    if request.param == "postgresql":
+    if request.param == "sqlite":
+        shutil.copytree(empty_home, tmp_path / "home")
+    else:
         shared = request.getfixturevalue("postgres_store")
         with shared.write() as connection:
             for table in reversed(metadata.sorted_tables):
