@@ -138,5 +138,5 @@ def test_the_regularizers_table_and_chart_show_the_runs_normalized_margins(train
     assert row[1] == f"{np.mean(margins):.3g} ({min(margins):.3g} to {max(margins):.3g})"
 
     selection = Selection([run.id for run in study.runs if run.condition == "Penalty 0.1"], {})
-    [panel] = final_values(trained, selection, ["normalized_margin"], False, 0.1).panels
+    [panel] = final_values(trained, selection, ["median_normalized_margin"], False, 0.1).panels
     assert [run.value for run in panel.runs] == pytest.approx(margins, rel=1e-6)

@@ -78,7 +78,7 @@ def series_value(snapshot: StoredSnapshot, name: str, quantile: float) -> Measur
         return _missing(snapshot, "test") if test is None else Measure.of(test - train)
     if "train" not in snapshot.summaries:
         return _missing(snapshot, "train")
-    if name == "normalized_margin":
+    if name == "median_normalized_margin":
         return _normalized_median(snapshot)
     ramp = snapshot.summaries["train"].ramp(quantile)
     return Measure.of(ramp.gamma) if ramp else Measure.unavailable(NO_POSITIVE_MARGIN)
@@ -122,7 +122,7 @@ def _collect(
     """For each name: every run's points, and whether they were divided by γ(q)."""
     ladder_step(quantile)
     others = [name for name in names if name not in SERIES]
-    normalized = "normalized_margin" in names
+    normalized = "median_normalized_margin" in names
     stored = load_histories(
         store,
         selection.runs,

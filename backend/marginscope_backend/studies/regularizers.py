@@ -35,7 +35,12 @@ def _design(setup: RegularizerSetup) -> Design:
     )
     strong_decay, strong_penalty, strong_limit = decays[-2], penalties[-2], limits[-2]
 
-    against = {"measures": "normalized_margin", "against": "test_error", "color": "changes", "label": "name"}
+    against = {
+        "measures": "median_normalized_margin",
+        "against": "test_error",
+        "color": "changes",
+        "label": "name",
+    }
     figures = [
         Figure(
             "trade-off",

@@ -35,7 +35,7 @@ SERIES = by_name(
         description="The q-quantile of the positive training margins.",
     ),
     _errors(
-        "normalized_margin",
+        "median_normalized_margin",
         "Median normalized margin",
         r"\frac{\mathrm{median}(m)}{R \lVert X \rVert_2 / n}",
         f"{BARTLETT}, §2",
