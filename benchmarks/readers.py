@@ -19,7 +19,7 @@ from tests.support.server import Server
 _CLIENTS, _WORKERS, _SECONDS = 20, 2, 12
 # Seconds from one request of a client to its next, unless the answer takes longer.
 _PACES = {"one request in 2 s each": 2.0, "without a pause": 0.0}
-# A snapshot at every epoch of a tiny model: workers write as often as they can.
+# A snapshot at every epoch of a tiny model: workers write as much as they can.
 _WRITING = {
     "name": "writing",
     "base": {

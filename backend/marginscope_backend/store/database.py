@@ -116,6 +116,9 @@ def _postgres_engine(url: URL) -> Engine:
     def configure(connection: Any, _: Any) -> None:
         # A process that freezes inside a transaction must not hold its rows for ever.
         connection.execute("SET idle_in_transaction_session_timeout = '60s'")
+        # These queries take milliseconds: less than compiling them, or starting a process to share them.
+        connection.execute("SET jit = off")
+        connection.execute("SET max_parallel_workers_per_gather = 0")
         connection.commit()
 
     return engine
