@@ -32,7 +32,7 @@ def histories(
     store: Store, selection: Selection, names: Sequence[str], per_margin: bool, quantile: float
 ) -> Histories:
     ladder_step(quantile)
-    panels = {}
+    panels: dict[str, Panel] = {}
     if as_stored := [name for name in names if name in MEASURES and not per_margin]:
         panels |= _measure_panels(store, selection, as_stored)
     if others := [name for name in names if name not in panels]:

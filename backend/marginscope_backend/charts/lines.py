@@ -60,7 +60,9 @@ def _columns(points: Points) -> Columns:
 def _measures(points: Points | Columns) -> dict[float, Measure]:
     if isinstance(points, Points):
         return points.at
-    return {x: Measure(*measure) for x, *measure in zip(*points, strict=True)}
+    return dict(
+        zip(points.x, map(Measure, points.values, points.log10, points.bases, points.reasons), strict=True)
+    )
 
 
 def band(group: int, members: Sequence[Points | Columns]) -> Band:

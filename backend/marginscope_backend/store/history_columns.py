@@ -47,8 +47,8 @@ def load_columns(
 @cache
 def _query(count: int) -> Select[Any]:
     """A row for each snapshot, with so many measures side by side: rows cost more than columns."""
-    run_id, epoch, run_ids = snapshots.c.run_id, snapshots.c.epoch, bindparam("runs", expanding=True)
-    query = select(run_id, epoch).where(run_id.in_(run_ids)).order_by(run_id, epoch)
+    run_id, epoch = snapshots.c.run_id, snapshots.c.epoch
+    query = select(run_id, epoch).where(run_id.in_(bindparam("runs", expanding=True))).order_by(run_id, epoch)
     for i in range(count):
         own = measures.alias()
         is_own = (own.c.run_id == run_id) & (own.c.epoch == epoch) & (own.c.name == bindparam(f"name{i}"))

@@ -44,7 +44,8 @@ def queue_sweep_runs(
     connection: Connection, sweep_id: str, sweep_name: str, checked: Sequence[tuple[RunSpec, str | None]]
 ) -> None:
     """Queue all runs of a new sweep, each with its data's hash, in four statements however many they are."""
-    rows, fields = [], {}
+    rows: list[dict[str, Any]] = []
+    fields = {}
     for spec, data_hash in checked:
         run_id, row = new_id(), _queued(spec)
         fields[run_id] = fields_of(row["spec"], None)
