@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from marginscope.analysis.density import POINTS, Density, Floats, estimate_density
 from marginscope.analysis.ramp import Ramp, ramp_risks_of_sorted
 from marginscope.errors import InputError
-from marginscope.results import Examples
 
 # Raise it when the content or the layout changes: stored summaries are then rebuilt from their margins.
 SUMMARY_VERSION = 1
@@ -94,10 +93,6 @@ def ladder_step(quantile: float) -> int:
             ("quantile",),
         )
     return round(quantile * 100)
-
-
-def summarize(examples: Examples) -> Summary:
-    return summarize_margins(examples.margins)
 
 
 def summarize_margins(margins: NDArray[np.floating]) -> Summary:
