@@ -2,12 +2,13 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
 from marginscope.analysis.ramp import DEFAULT_QUANTILE, ramp_at_quantile
 from marginscope.analysis.ranking import Candidate, Ranking, RankingRow, check_run_count, score_runs
+from marginscope.analysis.ranking.predictors import SUFFIXES
 from marginscope.analysis.ranking.records import Setting
 from marginscope.client.config import plain_config
 from marginscope.errors import InputError
@@ -19,13 +20,15 @@ Run = Report | Mapping[str, Any]
 
 _ERRORS = ("train_error", "test_error")
 _FACTS = (*_ERRORS, "gamma", "n_train", "n_test")
+# Columns of a results table that would otherwise head the ranking unmarked.
+_TEST_RESULTS = ("excess_risk", "generalization_gap", "test_loss", "test_acc", "test_accuracy")
 
 
 def rank(
     runs: Iterable[Run] | Mapping[Any, Run],
     configs: Iterable[Any] | Mapping[Any, Any] | None = None,
     *,
-    hyperparameters: str | Sequence[str] | None = None,
+    hyperparameters: str | Iterable[str] | None = None,
     quantile: float = DEFAULT_QUANTILE,
     include_unfitted: bool = False,
     seed: int = 0,
@@ -51,11 +54,22 @@ def rank(
     return score_runs(
         candidates,
         quantile=float(quantile),
-        hyperparameters=[hyperparameters] if isinstance(hyperparameters, str) else hyperparameters,
+        hyperparameters=_chosen(hyperparameters),
         include_unfitted=include_unfitted,
         seed=int(seed),
-        reading_test_labels={entry.name for entry in custom if entry.reads_test_labels},
+        reading_test_labels={*_TEST_RESULTS, *(entry.name for entry in custom if entry.reads_test_labels)},
     )
+
+
+def _chosen(given: Any) -> list[str] | None:
+    """None, to infer them, also for an empty list: a request to a server cannot tell the two apart."""
+    if given is None:
+        return None
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if others := [name for name in names if not isinstance(name, str)]:
+        message = f"hyperparameters should hold the names of settings, not {others[0]!r:.60}."
+        raise InputError(message, ("hyperparameters",))
+    return names or None
 
 
 def _is_frame(given: Any) -> bool:
@@ -153,7 +167,7 @@ def _number(run: str, key: str, value: Any) -> Measure:
 
 
 def _measure(run: str, key: str, value: Any) -> Measure:
-    if key.endswith("/gamma"):
+    if key.endswith(tuple(SUFFIXES.values())):
         raise InputError(f"The name {key!r} is kept for a measure over the margin.", ("runs", run, key))
     return _number(run, key, value)
 

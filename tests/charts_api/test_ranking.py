@@ -47,6 +47,13 @@ def test_a_sweep_a_selection_and_the_library_agree(store, add_run, get):
     rows = {row["name"]: row for row in answer["rows"]}
     assert (rows["lipschitz"]["tau"], rows["lipschitz"]["log10"][7]) == (1, 407)
     assert rows["peek"]["reads_test_labels"]
+    # One name, one number: the Norms view exports these as NAME/gamma too.
+    [norms] = get("/compare/final", run=ids, name="spectral_complexity", per_margin=True, quantile=0.5)[
+        "panels"
+    ]
+    assert rows["spectral_complexity/gamma"]["values"] == pytest.approx(
+        [run["value"] for run in norms["runs"]]
+    )
     assert get(PATH, sweep=sweep, hyperparameter="seed")["hyperparameters"] == ["seed"]
 
 

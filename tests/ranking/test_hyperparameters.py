@@ -2,9 +2,10 @@
 
 from itertools import product
 
+import numpy as np
 import pytest
 
-from marginscope.analysis.ranking.hyperparameters import find_design
+from marginscope.analysis.ranking.hyperparameters import design_of_used, find_design
 from marginscope.analysis.ranking.interventions import contrasts
 from marginscope.errors import InputError
 from marginscope.specs import SweepSpec
@@ -67,6 +68,40 @@ def test_a_tracked_config_with_derived_fields_and_paths():
     ]
     assert cells(settings) == {"lr": 4, "batch": 4, "epochs": 4}
     assert find_design(settings).ignored["steps"] == "It follows from batch and epochs."
+
+
+def test_seeds_and_job_numbers_under_other_usual_names():
+    settings = [
+        {"lr": lr, "manualSeed": seed, "slurm_job_id": 900 + index, "start_time": 1.7e9 + index}
+        for index, (lr, seed) in enumerate(product([0.1, 0.2], [0, 1]))
+    ]
+    assert cells(settings) == {"lr": 1}
+
+
+def test_an_unset_value_stays_one_beside_a_text_that_spells_it_out():
+    settings = [
+        {"size": size, "lr": lr, "group": f"{size}-{lr}", "seed": seed}
+        for size, lr, seed in product([100, 200, None], [1, 2], [0, 1])
+    ]
+    assert cells(settings) == {"size": 2, "lr": 3}
+
+
+def test_a_stray_run_that_is_left_out_changes_no_hyperparameter():
+    settings = swept(grid={"training.optimizer": ["sgd", "adam"], "model.width": [8, 16]})
+    alone = find_design(settings)
+    mixed = [*swept({"certificate": {}}), *settings]
+    used = np.arange(5) > 0
+    design = design_of_used(mixed, used)
+    assert design.names == alone.names == ["model.width", "training.optimizer"]
+    assert np.array_equal(design.levels, alone.levels)
+    assert "follows from training.optimizer" in design.ignored["training.learning_rate"]
+    assert "only in runs that are left out" in design.ignored["training.epochs"]
+    assert design_of_used(mixed, used, ["model.width", "certificate.passes"]).names == ["model.width"]
+
+
+def test_left_out_runs_of_the_grid_keep_two_hyperparameters_apart():
+    settings = [{"a": a, "b": b} for a, b in product([1, 2], [1, 2])]
+    assert design_of_used(settings, np.array([True, False, False, True])).names == ["a", "b"]
 
 
 def test_a_models_name_is_a_hyperparameter():

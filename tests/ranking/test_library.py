@@ -29,13 +29,31 @@ def test_each_family_is_divided_by_its_own_form_of_the_margin():
     measures = {"spectral_complexity": 6, "path_norm_2": 6, "flatness_init": 6, "input_margin": 4}
     ranking = rank([report(errors, measures=measures) for errors in range(8)])
     first = {row.name: (row.values[0], row.divided_by) for row in ranking.rows}
-    assert first["spectral_complexity/gamma"] == (pytest.approx(6 * 10 / (4 * 2)), "γ·n/‖X‖₂")
+    assert first["spectral_complexity/gamma"] == (pytest.approx(3), "γ")
     assert first["path_norm_2/gamma"] == (pytest.approx(3), "γ")
-    assert first["flatness_init/gamma"] == (pytest.approx(1.5), "γ²")
+    assert first["flatness_init/gamma^2"] == (pytest.approx(1.5), "γ²")
     assert first["1/gamma"] == (pytest.approx(0.5), "γ")
     assert first["1/input_margin"] == (pytest.approx(0.25), None)
-    normalized = report(0, measures=measures).margins(normalizer="spectral_complexity")
-    assert first["spectral_complexity/gamma"][0] == pytest.approx(1 / normalized[0])
+    assert list(ranking) == list(first)
+    assert not {"flatness_init/gamma", "spectral_complexity/scaled_gamma"} & set(ranking)
+
+
+def test_spectral_complexities_also_allow_for_the_data_where_that_differs():
+    # More examples give a lower test error, and a larger R.
+    reports = [
+        make_report(
+            [2.0] * n,
+            [-1.0] * (20 - n) + [1.0] * n,
+            measures={"spectral_complexity": 6 + n / 100, "data_norm": math.sqrt(n)},
+        )
+        for n in range(4, 12)
+    ]
+    ranking = rank(reports)
+    row = ranking["spectral_complexity/scaled_gamma"]
+    assert (ranking["spectral_complexity/gamma"].tau, row.tau, row.divided_by) == (-1, 1, "γ·n/‖X‖₂")
+    assert row.values[0] == pytest.approx(6.04 * 2 / (4 * 2))
+    assert row.values[0] == pytest.approx(1 / reports[0].margins(normalizer="spectral_complexity")[0])
+    assert "lipschitz/scaled_gamma" not in ranking
 
 
 def test_the_quantile_chooses_the_margin():
@@ -98,6 +116,19 @@ def test_baselines_are_seeded_and_measures_that_read_test_labels_are_marked():
     assert ranking["random_"].values != rank(reports, seed=1)["random_"].values
 
 
+def test_a_tables_own_test_results_are_marked():
+    ranking = rank(plain(test_loss=float, train_loss=float))
+    assert (ranking["test_loss"].reads_test_labels, ranking["train_loss"].reads_test_labels) == (True, False)
+
+
+def test_hyperparameters_are_named_by_any_iterable():
+    configs = pd.DataFrame({"a": i % 2, "b": i // 2} for i in range(10))
+    for chosen in (configs.columns[:1], iter(["a"]), np.array(["a"]), "a"):
+        assert rank(plain(), configs, hyperparameters=chosen).hyperparameters == ["a"]
+    for chosen in (configs.columns, []):
+        assert rank(plain(), configs, hyperparameters=chosen).hyperparameters == ["a", "b"]
+
+
 def test_lists_dicts_and_data_frames_agree():
     runs = plain(12, mu=lambda i: 5 * i % 7, n_test=lambda i: 10_000)
     configs = [{"opt": {"lr": i % 3}, "kind": "ab"[i % 2]} | ({"m": 0.9} if i % 2 else {}) for i in range(12)]
@@ -139,6 +170,8 @@ def test_the_manuals_example(capsys):
         (plain(), {"configs": [{}]}, "not 1 for 10"),
         ({"a": plain()[0]}, {"configs": {"b": {}}}, "nothing under the name of run 'a'"),
         (plain(), {"hyperparameters": "lr"}, "The runs have no config"),
+        (plain(), {"hyperparameters": [1]}, "names of settings, not 1"),
+        (plain(**{"mu/gamma^2": float}), {}, "kept for a measure over the margin"),
         (plain(), {"quantile": np.nan}, "quantile must be"),
         (plain(), {"seed": -1}, "seed must be"),
         (plain(1) * 2001, {}, "At most 2,000 runs"),

@@ -156,7 +156,7 @@ class Client:
         work: Reference | Iterable[Reference] = (),
         *,
         sweep: Reference | None = None,
-        hyperparameters: str | Iterable[str] = (),
+        hyperparameters: str | Iterable[str] | None = None,
         quantile: float = DEFAULT_QUANTILE,
         include_unfitted: bool = False,
         seed: int = 0,
@@ -172,9 +172,8 @@ class Client:
             limit = f"at most {_MOST_IDS_IN_ADDRESS:,} single runs, not {len(ids):,}"
             raise InputError(f"One request names {limit}. Pass their sweeps.")
         options = {"quantile": quantile, "include_unfitted": include_unfitted, "seed": seed}
-        answer = self._server.get(
-            "/compare/ranking", run=ids, sweep=sweeps, hyperparameter=_listed(hyperparameters), **options
-        )
+        chosen = [] if hyperparameters is None else _listed(hyperparameters)
+        answer = self._server.get("/compare/ranking", run=ids, sweep=sweeps, hyperparameter=chosen, **options)
         return TypeAdapter(Ranking).validate_python(answer)
 
     def import_logits(

@@ -20,12 +20,18 @@ export function plainLabel(scene, { measure, reciprocal, baseline }) {
 }
 
 /**
+ * Whether it is divided by γ·n/‖X‖₂.
+ * @param {Row} row
+ */
+export const isScaled = ({ name }) => name.endsWith("/scaled_gamma");
+
+/**
  * @param {Scene} scene
  * @param {Row} row
  */
 export function rowLabel(scene, row) {
   const by = row.divided_by;
-  return plainLabel(scene, row) + (by ? ` / ${by.includes("/") ? `(${by})` : by}` : "");
+  return plainLabel(scene, row) + (by ? ` / ${isScaled(row) ? `(${by})` : by}` : "");
 }
 
 /**

@@ -3,7 +3,7 @@
 import { PALETTE } from "../../app/colors.js";
 import { plural } from "../../app/format.js";
 import { DASHES, NEUTRAL, symbolFor } from "../figure/look.js";
-import { intervalText, plainLabel, rowLabel, scoresTable } from "./ranking-rows.js";
+import { intervalText, isScaled, plainLabel, rowLabel, scoresTable } from "./ranking-rows.js";
 
 /** @import {Chart, LegendEntry, Scene, Trace} from "../types.js" */
 /** @import {Ranking, Row} from "./ranking-rows.js" */
@@ -29,8 +29,9 @@ const KINDS = [
  */
 export function tauChart(scene, ranking) {
   const rows = ranking.rows.filter(({ tau }) => tau !== null);
-  // A measure's two forms share a line.
-  const lines = [...Map.groupBy(rows, ({ measure, name }) => measure ?? name).values()].reverse();
+  // A measure's two forms share a line, and a third has its own.
+  const standsAlone = (/** @type {Row} */ row) => row.measure === null || isScaled(row);
+  const lines = [...Map.groupBy(rows, (row) => (standsAlone(row) ? row.name : row.measure)).values()].reverse();
   const lineOf = (/** @type {Row} */ row) => lines.findIndex((line) => line.includes(row));
   const kinds = KINDS.filter(({ has }) => rows.some(has));
   /** @type {Trace[]} */
@@ -52,7 +53,7 @@ export function tauChart(scene, ranking) {
     };
   });
   const labels = lines.map(([row]) => {
-    const name = row.measure === null ? rowLabel(scene, row) : plainLabel(scene, row);
+    const name = standsAlone(row) ? rowLabel(scene, row) : plainLabel(scene, row);
     // In a figure the runs are not counted beside it.
     const runs = Math.min(...lines[lineOf(row)].map(({ runs }) => runs));
     const remarks = [row.reads_test_labels && "test labels", runs < ranking.runs.length && plural(runs, "run")];

@@ -9,8 +9,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import compress
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from marginscope.analysis.ranking.pairs import Labels, count, labels_of
@@ -20,11 +22,12 @@ from marginscope.specs.training import SgdSpec
 
 MOST_FIELDS = 100
 
-_SEED = re.compile(r"(.*[._-])?(seed|random_state)|seeds?[._-].*|(.*\.)?(trial|repeat|replicate)", re.I)
+_SEED = re.compile(r".*(seed|random_state)|seeds?[._-].*|(.*\.)?(trial|repeat|replicate)", re.I)
 _INCIDENTAL = re.compile(
     r"(config\.)?name|id|measuring\..*|data\.test_size"
     r"|(.*\.)?(devices?|gpus?|gpu_ids?|host(name)?|num_workers|notes?|tags|comment|timestamp"
-    r"|(run|job|exp|experiment)[._-](name|id)|(out|output|log|save|run|checkpoint|ckpt)[_-]?(dir|path))",
+    r"|(start|end)_?time|pid|(master_)?port|local_rank"
+    r"|(\w+_)?(run|job|exp|experiment)[._-]?(name|id)|(out|output|log|save|run|checkpoint|ckpt)[_-]?(dir|path))",
     re.I,
 )
 
@@ -43,6 +46,28 @@ class Design:
 def is_incidental(name: str) -> bool:
     """Whether a field says what a run is called, where it went or how it was measured."""
     return bool(_INCIDENTAL.fullmatch(name))
+
+
+def design_of_used(
+    settings: Sequence[Mapping[str, Setting]], used: NDArray[np.bool_], chosen: Sequence[str] | None = None
+) -> Design:
+    """The design of the runs that are `used`.
+
+    A run that is left out still shows which fields were varied on their own, if it fills a gap in their
+    grid. One with a value of its own is a stray, which could hide that one field follows from another.
+    """
+    design = whole = find_design(settings, chosen)
+    seen = {name: {run.get(name) for run in compress(settings, used)} for name in whole.names}
+    on_grid = [all(run.get(name) in values for name, values in seen.items()) for run in settings]
+    if not all(on_grid):
+        near = list(compress(settings, on_grid))
+        design = find_design(near, chosen and [name for name in chosen if any(name in run for run in near)])
+    levels = design.levels[used[on_grid]]
+    varies = (levels != levels[:1]).any(axis=0)
+    names = list(compress(design.names, varies))
+    others = (name for name in [*whole.ignored, *whole.names, *design.names] if name not in names)
+    ignored = dict.fromkeys(others, "It differs only in runs that are left out.") | design.ignored
+    return Design(names, levels[:, varies], ignored)
 
 
 def find_design(settings: Sequence[Mapping[str, Setting]], chosen: Sequence[str] | None = None) -> Design:
@@ -143,10 +168,11 @@ def _without_gaps(columns: Columns, ignored: dict[str, str]) -> Columns:
         causes = (kind for kind in kinds if gaps[kind] < gaps[name] and _determines(kinds[kind], absent))
         cause = min(causes, key=lambda kind: count(kinds[kind]), default=None)
         present = Counter(value for value in column if value is not None)
-        if cause is None:
-            filled[name] = column
-        elif len(present) == 1:
+        if cause is not None and len(present) == 1:
             ignored[name] = f"It follows from {cause}."
+        # A text that fixes the whole field may only spell it out, as "size=all" does. Then None is a value.
+        elif cause is None or _determines(kinds[cause], labels_of(column)):
+            filled[name] = column
         else:
             usual = min(present, key=lambda value: (-present[value], str(value)))
             filled[name] = [usual if value is None else value for value in column]

@@ -19,6 +19,8 @@ from marginscope.results import Measure, power_of_ten
 _SQUARED = ("sharpness", "flatness_origin", "flatness_init")
 # Logarithms closer than this, relative to their size, differ by rounding alone.
 _ROUNDING = 1e-14
+# How the names of rows over the margin end, by their divisor. Only the first is the Norms view's number.
+SUFFIXES = {"γ": "/gamma", "γ²": "/gamma^2", "γ·n/‖X‖₂": "/scaled_gamma"}
 # Standardized inputs all have one norm, but for their rounding to float32.
 _TOLERANCES = {"data_norm": 1e-6}
 
@@ -41,6 +43,7 @@ def predictors(runs: Sequence[Candidate], noise: Floats, marked: Collection[str]
     """`marked` names the users' own measures that read test labels."""
     held = {"parameter_count", *(name for run in runs for name in run.measures)}
     has_margins = any(run.gamma is not None for run in runs)
+    scales_differ = _data_scales_differ(runs)
     for name in [*(name for name in MEASURES if name in held), *sorted(held - set(MEASURES))]:
         plain = Predictor(
             f"1/{name}" if name in LARGER_IS_SAFER else name,
@@ -51,9 +54,11 @@ def predictors(runs: Sequence[Candidate], noise: Floats, marked: Collection[str]
         )
         yield replace(plain, baseline=name == "parameter_count", tolerance=_TOLERANCES.get(name, 0.0))
         if has_margins and any(value.available for value in plain.values):
-            by = "γ·n/‖X‖₂" if is_spectral(name) else "γ²" if name in _SQUARED else "γ"
-            values = [_per_margin(run, name) for run in runs]
-            yield replace(plain, name=f"{plain.name}/gamma", values=values, divided_by=by)
+            by, power = ("γ²", 2) if name in _SQUARED else ("γ", 1)
+            values = [_over(value, run.gamma, power) for value, run in zip(plain.values, runs, strict=True)]
+            yield _divided(plain, by, values)
+            if is_spectral(name) and scales_differ:
+                yield _divided(plain, "γ·n/‖X‖₂", [_over(_scaled(run, name), run.gamma) for run in runs])
     if has_margins:
         yield Predictor("1/gamma", [_over(Measure.of(1), run.gamma) for run in runs], divided_by="γ")
     name = "random"
@@ -72,14 +77,25 @@ def _complexity(run: Candidate, name: str) -> Measure:
     return Measure.of_log10(-measure.log10)
 
 
-def _per_margin(run: Candidate, name: str) -> Measure:
-    measure = _complexity(run, name)
-    if is_spectral(name) and measure.log10 is not None:
-        # The same divisor as in the Margins view, so that this is 1 over the normalized margin.
-        if run.n_train is None:
-            return Measure.unavailable("n_train was not given.")
-        measure = divisor(name, run.measures, run.n_train)
-    return _over(measure, run.gamma, 2 if name in _SQUARED else 1)
+def _divided(plain: Predictor, by: str, values: list[Measure]) -> Predictor:
+    return replace(plain, name=plain.name + SUFFIXES[by], values=values, divided_by=by)
+
+
+def _data_scales_differ(runs: Sequence[Candidate]) -> bool:
+    """Whether ‖X‖₂/n does. Otherwise it changes no order."""
+    norms = ((look_up(run.measures, "data_norm").log10, run.n_train) for run in runs)
+    scales = [Measure.of_log10(norm - math.log10(n)) for norm, n in norms if norm is not None and n]
+    return bool(ranks_of(scales, _TOLERANCES["data_norm"]).any())
+
+
+def _scaled(run: Candidate, name: str) -> Measure:
+    """The divisor of the Margins view, so that over γ it is 1 over the normalized margin."""
+    measure = look_up(run.measures, name)
+    if measure.log10 is None:
+        return measure
+    if run.n_train is None:
+        return Measure.unavailable("n_train was not given.")
+    return divisor(name, run.measures, run.n_train)
 
 
 def _over(measure: Measure, gamma: float | None, power: int = 1) -> Measure:

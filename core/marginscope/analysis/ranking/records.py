@@ -1,6 +1,6 @@
 """What a ranking is made from, and what it gives. The API sends the latter as it is."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -46,10 +46,10 @@ class RankedRun:
 class RankingRow:
     """One measure's scores, over the `runs` that have it. `reasons` says why a score is null.
 
-    `name` is the measure's, after `1/` for its `reciprocal` and before `/gamma` where it is `divided_by` the
-    margin. The 95% interval of τ comes from drawing what `resampled` names. `granulated_by` has the
-    hyperparameters that have `cells`. `values` and `log10` hold the scored number for each of the ranking's
-    runs: beyond float64 only the latter, and for zero or less only the former.
+    `name` is the measure's, after `1/` for its `reciprocal`, and before `/gamma`, `/gamma^2` or
+    `/scaled_gamma` for what it is `divided_by`. The 95% interval of τ comes from drawing what `resampled`
+    names. `granulated_by` has the hyperparameters that have `cells`. `values` and `log10` hold the scored
+    number for each of the ranking's runs: beyond float64 only the latter, for zero or less only the former.
     """
 
     name: str
@@ -103,6 +103,9 @@ class Ranking:
 
     def __contains__(self, name: object) -> bool:
         return any(row.name == name for row in self.rows)
+
+    def __iter__(self) -> Iterator[str]:
+        return (row.name for row in self.rows)
 
     def __repr__(self) -> str:
         return printing.as_text(self)

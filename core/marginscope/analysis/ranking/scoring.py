@@ -7,7 +7,7 @@ from typing import get_args
 import numpy as np
 
 from marginscope.analysis.density import Floats
-from marginscope.analysis.ranking.hyperparameters import Design, find_design
+from marginscope.analysis.ranking.hyperparameters import Design, design_of_used
 from marginscope.analysis.ranking.kendall import FEWEST_UNITS
 from marginscope.analysis.ranking.pairs import count, groups_of
 from marginscope.analysis.ranking.predictors import Predictor, predictors, ranks_of
@@ -65,8 +65,7 @@ def score_runs(
     known = [run for run in candidates if run.left_out != "missing"]
     used = np.array([cause is None for cause in causes if cause != "missing"], dtype=bool)
     runs = [run for run, is_used in zip(known, used, strict=True) if is_used]
-    # Runs that are left out still show which fields were varied on their own.
-    design = _among(find_design([run.settings for run in known], hyperparameters), used)
+    design = design_of_used([run.settings for run in known], used, hyperparameters)
     # Rounded, so that 0.05 − 0.01 ties with 0.04 − 0.
     risks = np.array([(run.test_error or 0) - (run.train_error or 0) for run in runs], float).round(12)
     noise = np.random.default_rng([seed, 0]).random(len(known))[used]
@@ -105,14 +104,6 @@ def _why_left_out(run: Candidate, include_unfitted: bool) -> LeftOut | None:
         return "no_margins"
     # Rounded, since 1 − 0.99 is just above 0.01.
     return "unfitted" if round(run.train_error, 12) > FITTED_TRAIN_ERROR and not include_unfitted else None
-
-
-def _among(design: Design, used: np.ndarray) -> Design:
-    levels = design.levels[used]
-    varies = (levels != levels[:1]).any(axis=0)
-    names = [name for name, kept in zip(design.names, varies, strict=True) if kept]
-    fixed = {name: "It differs only in runs that are left out." for name in design.names if name not in names}
-    return Design(names, levels[:, varies], design.ignored | fixed)
 
 
 def _rows(
@@ -197,7 +188,7 @@ def _caveats(runs: Sequence[Candidate], design: Design, configurations: int) -> 
     if len({run.n_train for run in runs if run.n_train}) > 1:
         yield (
             "The training sets differ in size. Measures are not divided by √n, "
-            "and only the spectral complexities over the margin allow for n."
+            "and only the spectral complexities over γ·n/‖X‖₂ allow for n."
         )
     if any((run.train_error or 0) > FITTED_TRAIN_ERROR + 1e-12 for run in runs):
         yield "Runs that did not fit are included. Their excess risk can be small because they learnt little."
