@@ -1,5 +1,6 @@
 """A tracker's input margins reach the server as they were measured."""
 
+import pytest
 import torch
 from torch import nn
 
@@ -13,3 +14,17 @@ def test_undefined_ones_travel_too(server):
     server.wait(run.id)
     assert report.input_margins().mask.tolist() == [False, True, False]
     assert ms.Report.from_dict(server.get(f"/runs/{run.id}/report")) == report
+    with ms.Client(server.url) as client:
+        assert client.margins(run.id, space="input").tolist() == report.input_margins().tolist()
+        with pytest.raises(ms.InputError, match="no normalizer"):
+            client.margins(run.id, space="input", normalizer="lipschitz")
+
+
+def test_one_snapshot_can_add_costly_measures(server):
+    model, data = nn.Linear(1, 2), (torch.tensor([[1.0], [-1], [2]]), [0, 1, 1])
+    with ms.track(model, data, measures="weight_norm", url=server.url) as run:
+        with pytest.raises(ms.InputError, match="Did you mean 'input_margin'"):
+            run.snapshot(1, measures=["input_margins"])
+        reports = [run.snapshot(1), run.snapshot(2, measures="input_margin", loss=0.5), run.snapshot(3)]
+    usual = {"weight_norm", "data_norm"}
+    assert [set(report.measures) for report in reports] == [usual, usual | {"input_margin"}, usual]

@@ -20,6 +20,7 @@ from marginscope.client.messages import TrackedEnding, TrackedSnapshot, TrackerI
 from marginscope.client.sender import Sender
 from marginscope.client.spool import spool_folder
 from marginscope.errors import ConflictError, InputError
+from marginscope.measures.registry import DEFAULT
 from marginscope.measuring import measure
 from marginscope.network.classifier import unwrap
 from marginscope.report import Report
@@ -60,8 +61,11 @@ def track(
         init is None or isinstance(init, nn.Module | Mapping) or (isinstance(init, str) and init == "entry")
     ):
         raise InputError("init should be a model, a state dict, 'entry' or None.", ("init",))
-    names = measures if measures is None or isinstance(measures, str) else list(measures)
-    measuring = partial(measure, model, train, test, measures=names, max_examples=max_examples)
+    names = [DEFAULT] if measures is None else _listed(measures)
+
+    def measuring(init: Any, further: list[str]) -> Report:
+        return measure(model, train, test, init=init, measures=names + further, max_examples=max_examples)
+
     if not is_first_rank():
         return TrackedRun(_run_id(id), measuring, None)
     # A copy also of what was given: the tensors of a state dict go on training with their model.
@@ -110,8 +114,18 @@ class TrackedRun:
             reporting.sender.start(tick=partial(self._flush_scalars, reporting))
             atexit.register(self._finish_at_exit)
 
-    def snapshot(self, epoch: float, scalars: Mapping[str, Any] | None = None, **named: Any) -> Report | None:
-        """Measure the model as it is now, and log any scalars. Epochs must increase, by any amount."""
+    def snapshot(
+        self,
+        epoch: float,
+        scalars: Mapping[str, Any] | None = None,
+        *,
+        measures: Iterable[str] | None = None,
+        **named: Any,
+    ) -> Report | None:
+        """Measure the model as it is now, and log any scalars. Epochs must increase, by any amount.
+
+        `measures` adds to the run's for this snapshot alone, such as costly ones for the last.
+        """
         if (reporting := self._open()) is None:
             return None
         epoch = as_epoch(epoch)
@@ -119,7 +133,7 @@ class TrackedRun:
             raise InputError(f"Snapshots need increasing epochs, but {epoch:g} follows {self._last_epoch:g}.")
         self.log(epoch, scalars, **named)
         init, assumed_digest = reporting.initial_weights.at(epoch, reporting.sender.receipt)
-        report = self._measuring(init=init)
+        report = self._measuring(init, [] if measures is None else _listed(measures))
         self._last_epoch = epoch
         self._put(
             reporting, TrackedSnapshot(epoch=epoch, report=report.to_dict(), assumed_init=assumed_digest)
@@ -187,6 +201,10 @@ class TrackedRun:
     def _finish_at_exit(self) -> None:
         # At a prompt, the last exception did not end the process.
         self.finish(None if hasattr(sys, "ps1") else getattr(sys, "last_value", None))
+
+
+def _listed(measures: Iterable[str]) -> list[str]:
+    return list(measures) if isinstance(measures, Iterable) and not isinstance(measures, str) else [measures]
 
 
 def _run_id(given: str | int | uuid.UUID | None) -> str:
