@@ -14,8 +14,8 @@ def write_whole(path: Path, content: bytes) -> None:
 
 
 def write_chunks(path: Path, chunks: Iterable[bytes]) -> None:
-    # Not derived from the file's name, which may already be as long as the file system allows.
-    partial = path.with_name(f".marginscope-{uuid.uuid4().hex}.partial")
+    # Tidying after a kill goes by the start of the name. The whole may be as long as the file system allows.
+    partial = path.with_name(f"{path.name[:40]}.{uuid.uuid4().hex}.partial")
     try:
         with partial.open("wb") as file:
             file.writelines(chunks)
