@@ -21,6 +21,8 @@ class Posterior:
     # ê, the share of those draws that erred.
     train_error: float
     test_error: float | None = None
+    # Training inputs that equal an earlier one. Copies void the theorem, and chance repeats do not.
+    n_repeated: int = 0
 
     def __post_init__(self) -> None:
         # These also arrive from trackers and archives, and a value out of range would give a false bound.
@@ -32,6 +34,7 @@ class Posterior:
             "draws": (1, 2**53),
             "train_error": (0, 1),
             "test_error": (0, 1),
+            "n_repeated": (0, 2**53),
         }
         for name, (least, most) in limits.items():
             value = getattr(self, name)

@@ -9,7 +9,7 @@ import numpy as np
 
 from marginscope.analysis.bounds import DEFAULT_DELTA
 from marginscope.analysis.ramp import DEFAULT_QUANTILE
-from marginscope.results import Examples, Measure
+from marginscope.results import Bound, Examples, Measure
 
 if TYPE_CHECKING:
     from marginscope.report import Report
@@ -72,7 +72,7 @@ def _contents(report: "Report") -> tuple[list[_Table], list[str]]:
 
     measures: list[tuple[str, ...]] = [(n, format_measure(m), basis(m)) for n, m in report.measures.items()]
     bounds: list[tuple[str, ...]] = [
-        (name, format_measure(bound) + (" (vacuous)" if bound.vacuous else ""), basis(bound))
+        (name, _format_bound(name, bound), basis(bound))
         for name, bound in report.bounds().items()
         if name != "certificate" or report.facts.posterior is not None
     ]
@@ -86,6 +86,13 @@ def _contents(report: "Report") -> tuple[list[_Table], list[str]]:
     if report.margin_reason and report.margin_reason not in footnotes:
         notes.append(f"No margins: {report.margin_reason}")
     return [table for table in tables if table.rows], notes + [f"Note: {note}" for note in report.notes]
+
+
+def _format_bound(name: str, bound: Bound) -> str:
+    text = format_measure(bound)
+    if name == "certificate" and bound.value is not None:
+        text = f"{math.ceil(bound.value * 1e4) / 1e4:.4f}"  # never smaller than what is proved
+    return f"{text} (vacuous)" if bound.vacuous else text
 
 
 def _split_table(report: "Report") -> _Table:

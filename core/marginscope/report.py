@@ -81,7 +81,10 @@ class Report:
         quantile: float | None = None,
         delta: float = DEFAULT_DELTA,
     ) -> Bound:
-        """A bound that holds with probability 1 − δ, at `gamma` or else at γ(`quantile`), by default 0.1."""
+        """A bound that holds with probability 1 − δ, at `gamma` or else at γ(`quantile`), by default 0.1.
+
+        The `certificate` has no γ, and holds with probability 1 − δ − 0.01.
+        """
         return self.bounds(name, gamma=gamma, quantile=quantile, delta=delta)[name]
 
     def bounds(

@@ -30,6 +30,9 @@ def test_a_certificate_from_the_form_is_shown_for_the_randomized_classifier(
 
     field(page, "Optimize a certificate").select_option("yes")
     fill_in(page, {"Share for the prior": "0.5", "Training examples": "200", "Epochs": "3"})
+    fill_in(page, {"Label noise": "0.1"})
+    page.get_by_role("region", name="Data", exact=True).get_by_text("More options").click()
+    field(page, "Noisy test labels").select_option("no")
     page.get_by_role("button", name="Start the run").click()
     expect(page).to_have_url(re.compile(r"#/margins\?runs="))
     run = server.wait(page.url[-36:])
@@ -42,6 +45,8 @@ def test_a_certificate_from_the_form_is_shown_for_the_randomized_classifier(
     assert cells[:2] == ["learnt on 100 other examples", f"{math.ceil(served['value'] * 1e4) / 1e4:.4f}"]
     assert math.isclose(float(cells[2]), served["posterior"]["test_error"], rel_tol=0.01)
     check_accessibility()
+
+    expect(card).to_contain_text("the test error is on clean ones")
 
     page.goto(f"/#/new-run?from={run['id']}")
     expect(field(page, "Share for the prior")).to_have_value("0.5")

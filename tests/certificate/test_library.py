@@ -2,7 +2,10 @@
 
 import copy
 import math
+import re
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -104,6 +107,38 @@ def test_models_outside_the_theorem_are_refused(model, cause):
 def test_buffers_are_named_as_an_assumption():
     report = ms.certify(Own(lambda m, x: m.layer(x - m.center).log_softmax(1)), halfspace(20), **QUICK)
     assert any("`center`" in note for note in report.notes)
+
+
+def test_arrays_in_other_places_are_named_too():
+    model = Own(lambda m, x: m.layer((x - torch.from_numpy(m.offset)) @ m.bases[0]))
+    model.offset, model.bases = np.zeros(5, np.float32), [torch.eye(5)]
+    note = ms.certify(model, halfspace(20), **QUICK).notes[-1]
+    assert "only if `offset`, `bases`, `center` were" in note
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_quantized_weights_are_refused_as_they_would_stay_trained():
+    packed = torch.ao.nn.quantized.dynamic.Linear(5, 5, dtype=torch.float16)
+    with pytest.raises(ms.InputError, match="packed weights"):
+        ms.certify(nn.Sequential(packed, nn.Linear(5, 2)), halfspace(20), **QUICK)
+
+
+def test_copied_examples_are_counted_where_the_certificate_is_shown():
+    x, y = halfspace(20)
+    plain, copied = (ms.certify(nn.Linear(5, 2), (x.repeat(k, 1), y.repeat(k)), **QUICK) for k in (1, 3))
+    assert (plain.facts.posterior.n_repeated, copied.facts.posterior.n_repeated) == (0, 40)
+    assert "copies" not in plain.bound("certificate").reason
+    assert "equal another: 40." in ms.Report.from_dict(copied.to_dict()).bound("certificate").reason
+
+
+def test_the_other_theorems_say_that_they_are_for_the_mean_and_print_rounds_up():
+    report = ms.certify(nn.Linear(5, 2), halfspace(40), halfspace(40, 1), **QUICK)
+    for name in ("bartlett", "bartlett_init", "test_set"):
+        assert report.bound(name).basis == "theorem" and "posterior's mean" in report.bound(name).reason
+    for kl in range(10):
+        other = replace(report, facts=replace(report.facts, posterior=replace(report.facts.posterior, kl=kl)))
+        printed = float(re.search(r"^certificate +(\S+)", repr(other), re.MULTILINE)[1])
+        assert 0 <= printed - other.bound("certificate").value < 1e-4
 
 
 def test_a_conv_net_that_flattens_with_view():

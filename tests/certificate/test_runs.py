@@ -90,6 +90,34 @@ def test_a_sweep_turns_the_option_on_and_off():
     assert SweepSpec(base=base | {"certificate": {}}).expand()[0].certificate == CertificateSpec()
 
 
+def test_an_axis_that_turns_the_option_off_is_not_overruled():
+    base = {"data": {"dataset": "digits"}, "certificate": {}, "certificate.passes": 2}
+    off, on = SweepSpec(base=base, grid={"certificate": [None, {}]}).expand()
+    assert (off.certificate, on.certificate.passes) == (None, 2)
+    with pytest.raises(InputError, match="turns the certificate off") as refusal:
+        SweepSpec(base=base, variants=[{"certificate": None}], grid={"certificate.passes": [3]}).expand()
+    assert refusal.value.field == ("grid", "certificate.passes", 0)
+
+
+def test_one_option_serves_runs_of_different_lengths():
+    option = CertificateSpec(prior_fraction=0.5)
+    runs = [certified(certificate=option, training={"epochs": epochs}) for epochs in (10, 100)]
+    assert [run.certificate.prior_epochs for run in runs] == [9, 90]
+
+
+def test_a_file_that_was_standardized_by_its_own_statistics_needs_a_learnt_prior():
+    x, y = table().train.x, table().train.y
+    dataset = replace(table(), train=LabelledInputs((x - x.mean(0)) / x.std(0), y))
+
+    def start(option):
+        spec = tiny_spec(certificate=option, data={"train_size": None})
+        return next(train(spec, prepare_run(dataset, spec), device=CPU))
+
+    with pytest.raises(InputError, match="standardized"):
+        start({})
+    assert start(LEARNT).epoch == 0
+
+
 def test_a_table_is_not_scaled_by_the_examples_of_the_bound(tmp_path):
     dataset = table()
     data_free = prepare_run(dataset, certified(data={"dataset": "mine"}))

@@ -163,3 +163,8 @@ def test_a_tick_can_stop_the_run(stop_at):
     with pytest.raises(KeyboardInterrupt):
         run(tiny_spec(), tick=tick)
     assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_outputs_that_vanish_are_not_said_to_overflow():
+    spec = tiny_spec(model={"width": 8, "depth": 8}, training={"max_spectral_norm": 1e-6, "epochs": 1})
+    assert "underflowed in epoch 1. Try a weaker regularizer" in run(spec)[-1].ending.reason

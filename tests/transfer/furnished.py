@@ -20,7 +20,7 @@ TRACKED = "7e57ab1e-0000-4000-8000-000000000001"
 FORMULA = '=HYPERLINK("http://a.example"); ü, 漢'
 INPUT_MARGINS = np.float32([0.5, np.nan, -0.25, 2, 0.125, 1])
 POSTERIOR = Posterior(
-    kl=1.5, n_bound=4, n_prior=2, ln_priors=3.0, draws=400, train_error=0.25, test_error=0.3
+    kl=1.5, n_bound=4, n_prior=2, ln_priors=3.0, draws=400, train_error=0.25, test_error=0.3, n_repeated=1
 )
 
 # What an archive leaves out, as it means nothing on another server.

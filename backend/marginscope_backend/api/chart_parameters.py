@@ -24,7 +24,10 @@ MarginSpace = Annotated[
     Space,
     Query(description="`input` for input margins, which need the measure `input_margin` and no normalizer."),
 ]
-Delta = Annotated[float, Query(gt=0, lt=1, description="A bound holds with probability 1 − δ.")]
+Delta = Annotated[
+    float,
+    Query(gt=0, lt=1, description="A bound holds with probability 1 − δ, and `certificate` with 0.01 less."),
+]
 LadderQuantile = Annotated[
     float,
     Query(ge=0, le=1, description="γ is this quantile of the positive training margins: a multiple of 0.01."),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from scipy.special import betainccinv
@@ -20,6 +20,7 @@ NO_TEST_SET = "There is no test set."
 # The measures that bounds read. All else comes from layers and facts.
 MEASURES_BEHIND_BOUNDS = ("data_norm", "spectral_complexity_pac_bayes", "spectral_complexity_init")
 
+_OF_THE_MEAN = "It is for the network at the posterior's mean, and not for the randomized classifier."
 _LN_10 = math.log(10)
 
 
@@ -43,6 +44,11 @@ class BoundInputs:
         check_bound(name, delta)
         if name == "certificate":
             return certificate(self.facts.posterior, delta)
+        bound = self._of_the_network(name, ramp, delta)
+        is_beside_certificate = self.facts.posterior is not None and bound.basis == "theorem"
+        return replace(bound, reason=_OF_THE_MEAN) if is_beside_certificate else bound
+
+    def _of_the_network(self, name: str, ramp: Ramp | None, delta: float) -> Bound:
         try:
             if name == "test_set":
                 return _test_set(self, delta)

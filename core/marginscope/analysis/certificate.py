@@ -71,9 +71,15 @@ def _scope(posterior: Posterior, delta: float) -> str:
         if posterior.n_prior
         else "Its prior saw no data."
     )
+    repeated = (
+        f" Training inputs that equal another: {posterior.n_repeated:,}. "
+        "If they are copies, as from oversampling, it does not hold."
+        if posterior.n_repeated
+        else ""
+    )
     tested = "" if posterior.test_error is None else f", whose test error is {posterior.test_error:.4g}"
     return (
         f"It bounds the error of the randomized classifier{tested}, and not that of the mean weights. "
         f"It holds with probability 1 − δ − δ′, with δ = {delta:g} and δ′ = {DELTA_PRIME}, "
-        f"over {posterior.n_bound:,} examples. {prior}"
+        f"over {posterior.n_bound:,} examples. {prior}{repeated}"
     )

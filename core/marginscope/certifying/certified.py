@@ -89,7 +89,7 @@ def certify(
     init = copy.deepcopy(mean)
     data = _read(mean, {"train": train} if test is None else {"train": train, "test": test})
     for_prior = prior_examples(len(data["train"][1]), prior_fraction, spec.seed)
-    check_not_standardized(data["train"][0])
+    check_not_standardized(data["train"][0], "Pixels divided by 255 are an example.", ("train",))
 
     def cosine(step: int, steps: int) -> float:
         return learning_rate * (0.01 + 0.99 * (1 + math.cos(math.pi * step / (steps * epochs))) / 2)

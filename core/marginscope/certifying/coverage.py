@@ -1,5 +1,8 @@
 """What the theorem covers: models whose every learnt number is under the posterior, on fixed inputs."""
 
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -9,6 +12,7 @@ LAYERS = (nn.Linear, nn.modules.conv._ConvNd)
 
 # Chance alone leaves a mean about 1/√n from 0, which is far more.
 _EXACT_MEAN, _EXACT_DEVIATION = 1e-5, 1e-3
+_EXAMPLES_AT_ONCE = 4096
 
 
 def refusal(cause: str) -> InputError:
@@ -20,6 +24,8 @@ def check_layers(model: nn.Module) -> None:
         place = f"Module `{path}` ({type(module).__name__})" if path else f"It ({type(module).__name__})"
         if isinstance(module, torch.jit.ScriptModule):
             raise refusal(f"{place} is TorchScript, whose calls cannot be seen. Pass the plain nn.Module.")
+        if any(isinstance(value, torch.ScriptObject) for value in vars(module).values()):
+            raise refusal(f"{place} holds packed weights, which cannot be redrawn. Pass it unquantized.")
         keeps_statistics = getattr(module, "running_mean", None) is not None
         if keeps_statistics or isinstance(module, nn.modules.batchnorm._BatchNorm):
             raise refusal(
@@ -37,23 +43,35 @@ def check_layers(model: nn.Module) -> None:
 
 
 def constants_of(model: nn.Module) -> list[str]:
-    """The tensors that the model keeps beside its parameters. Nothing shows where they came from."""
+    """The arrays that the model keeps beside its parameters. Nothing shows where they came from."""
     return [
         f"{path}.{name}" if path else name
         for path, module in model.named_modules()
         for name, value in (vars(module) | module._buffers).items()
-        if isinstance(value, Tensor)
+        if name not in ("_parameters", "_buffers") and _holds_array(value)
     ]
 
 
-def check_not_standardized(x: Tensor) -> None:
+def _holds_array(value: Any) -> bool:
+    values = value.values() if isinstance(value, dict) else value
+    held = values if isinstance(value, dict | list | tuple) else [value]
+    return any(isinstance(one, Tensor | np.ndarray) and not isinstance(one, nn.Parameter) for one in held)
+
+
+def count_repeated(x: Tensor) -> int:
+    """The inputs that equal an earlier one, by 64-bit hashes."""
+    rows = (row for part in x.split(_EXAMPLES_AT_ONCE) for row in part.detach().cpu().numpy())
+    return len(x) - len({hash(row.tobytes()) for row in rows})
+
+
+def check_not_standardized(x: Tensor, remedy: str, field: tuple[str, ...]) -> None:
     """Catches the usual ways to scale by the set's own statistics: as a whole, by channel, or by value."""
+    parts = (part.double() for part in x.split(_EXAMPLES_AT_ONCE))
+    sums = torch.stack([torch.stack([part.sum(0), part.square().sum(0)]) for part in parts], dim=1)
     for axes in dict.fromkeys([tuple(range(x.ndim)), (0, *range(2, x.ndim)), (0,)]):
-        count = x.numel() / x.sum(axes).numel()
-        mean, square = (
-            torch.stack([(part.double() ** power).sum(axes) for part in x.split(4096)]).sum(0) / count
-            for power in (1, 2)
-        )
+        mean, square = (one.sum(axes) for one in sums)
+        count = x.numel() / mean.numel()
+        mean, square = mean / count, square / count
         if count < 2 or mean.abs().max() > _EXACT_MEAN:
             continue
         deviation = square[square > 0].sqrt()
@@ -63,6 +81,6 @@ def check_not_standardized(x: Tensor) -> None:
             raise InputError(
                 "The train inputs have exactly mean 0 and variance 1, so they were standardized with their "
                 "own statistics. A certificate needs inputs scaled by constants that were fixed without "
-                "this data, such as pixels divided by 255.",
-                ("train",),
+                f"this data. {remedy}",
+                field,
             )

@@ -11,6 +11,7 @@ from torch.optim.adam import adam
 
 from marginscope.analysis.bounds import DEFAULT_DELTA
 from marginscope.analysis.certificate import complexity, kl_inverse
+from marginscope.certifying.coverage import count_repeated
 from marginscope.certifying.estimating import Draw, generator, is_correct, randomized_error
 from marginscope.certifying.gaussians import Gaussians
 from marginscope.certifying.objective import next_slope, smooth_error
@@ -127,7 +128,14 @@ class PosteriorSearch:
                 test, torch.arange(len(test[1]), device=self.device), Draw.TEST_WEIGHTS
             )
         return Posterior(
-            final.kl, n, len(self.prior_index), final.ln_priors, passes * n, train_error, test_error
+            kl=final.kl,
+            n_bound=n,
+            n_prior=len(self.prior_index),
+            ln_priors=final.ln_priors,
+            draws=passes * n,
+            train_error=train_error,
+            test_error=test_error,
+            n_repeated=count_repeated(self.train[0]),
         )
 
     def _examples_of(self, epoch: int) -> Tensor:

@@ -76,7 +76,9 @@ class RunSpec(Spec):
         check_certifiable(option, self.data, self.training)
         # Filled in here, so that a run continued with more epochs keeps its prior.
         if option.prior_fraction and option.prior_epochs is None:
-            option.prior_epochs = default_prior_epochs(self.training.epochs)
+            epochs = default_prior_epochs(self.training.epochs)
+            # A copy, as the caller may give the same option to a run of another length.
+            self.certificate = option.model_copy(update={"prior_epochs": epochs})
         return self
 
     @model_validator(mode="after")

@@ -167,7 +167,7 @@ def _run_of(base: _Choice, cell: tuple[_Choice, ...], label: str, sweep_name: st
                 )
                 raise InputError(message, choice.source)
             owners[path] = choice
-    owners = dict.fromkeys(base.fields, base) | owners
+    owners = _from_base(base, owners) | owners
 
     given: dict[str, Any] = {"data": {}}
     for path, owner in owners.items():
@@ -196,6 +196,21 @@ def _run_of(base: _Choice, cell: tuple[_Choice, ...], label: str, sweep_name: st
         prefix = f"In the run [{_shorten(label)}], " if label else ""
         message = f"{prefix}{_dotted(first['loc'])}: {first['msg']}"
         raise InputError(message, _source(culprit, first["loc"])) from None
+
+
+def _from_base(base: _Choice, varied: dict[Path, _Choice]) -> dict[Path, _Choice]:
+    """The base's fields. An axis that turns the certificate off has the last word on it."""
+    switch = varied.get(("certificate",))
+    if switch is None or switch.fields["certificate",] is not None:
+        return dict.fromkeys(base.fields, base)
+    for path, choice in varied.items():
+        if path[0] == "certificate" and len(path) > 1:
+            raise InputError(
+                f"{_dotted(path)} is varied, but {_dotted(switch.source)} turns the certificate off. "
+                "Set it only in the variants that have one.",
+                choice.source,
+            )
+    return {path: base for path in base.fields if path[0] != "certificate"}
 
 
 def _source(choice: _Choice, location: Location) -> Location:

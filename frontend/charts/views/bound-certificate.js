@@ -30,6 +30,7 @@ const FACTS = /** @type {const} */ ([
   "kl",
   "n_bound",
   "n_prior",
+  "n_repeated",
   "ln_priors",
   "draws",
   "delta_prime",
@@ -81,6 +82,21 @@ function certificateTable(scene, rows) {
     },
     el("table", { class: "table" }, el("thead", null, head), el("tbody", null, rows.map(line))),
   );
+}
+
+/**
+ * @param {Scene} scene
+ * @param {Row} row
+ */
+function caveats(scene, { run, label: who, posterior }) {
+  const spec = scene.runs.find(({ id }) => id === run)?.spec;
+  const data = /** @type {Schemas["DataSpec"] | undefined} */ (spec?.data);
+  const repeated = `Training inputs that equal another: ${formatCount(posterior.n_repeated)}. If they are copies, as from oversampling, the certificate does not hold.`;
+  const clean = "The certificate bounds the error on noisy labels, and the test error is on clean ones.";
+  return [
+    ...(posterior.n_repeated ? [{ reason: repeated, who }] : []),
+    ...(data?.label_noise && data.noisy_test === false ? [{ reason: clean, who }] : []),
+  ];
 }
 
 /** @param {Row[]} rows */
@@ -149,7 +165,7 @@ export function certificateChart(scene, answer, { delta }) {
       ...TERMS.map(({ label, color }) => keyEntry(label, "box", { color })),
       keyEntry(TEST_ERROR, "diamond", { color: NEUTRAL }),
     ],
-    notes,
+    notes: [...rows.flatMap((row) => caveats(scene, row)), ...notes],
     body: rows.length ? () => certificateTable(scene, rows) : undefined,
     table: () => ({
       columns: [

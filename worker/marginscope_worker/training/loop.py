@@ -21,6 +21,9 @@ from marginscope_worker.training.trainer import Subject, Trainer
 
 Tick = Callable[[float], None]
 
+_SMALLER_STEPS = "Try a smaller learning rate or initial scale."
+_LARGER_WEIGHTS = "Try a weaker regularizer or a larger initial scale."
+
 
 @dataclass(frozen=True)
 class Ending:
@@ -126,7 +129,7 @@ class _Run:
             report = take_snapshot(self.trainer, names, self._alive)
             # Before the last epoch, the next one's loss shows this.
             if ending and "train" not in report.examples:
-                return self._diverged("The model's outputs overflowed")
+                return self._without_margins(report)
         scalars = {"train_loss": loss, "learning_rate": self.trainer.rate(max(0, progress.steps - 1))}
         if isinstance(self.trainer, PosteriorTrainer):
             scalars |= self.trainer.scalars
@@ -149,8 +152,13 @@ class _Run:
         loss = self.fit.mean_loss(self._alive)
         return Ending("finished", f"The training loss ended at {loss:.4g}, above its target of {target:g}.")
 
-    def _diverged(self, cause: str) -> EpochResult:
-        reason = f"{cause} in epoch {self.epoch}. Try a smaller learning rate or initial scale."
+    def _without_margins(self, report: Report) -> EpochResult:
+        if "too small" in (report.margin_reason or ""):
+            return self._diverged("The model's outputs underflowed", _LARGER_WEIGHTS)
+        return self._diverged("The model's outputs overflowed")
+
+    def _diverged(self, cause: str, remedy: str = _SMALLER_STEPS) -> EpochResult:
+        reason = f"{cause} in epoch {self.epoch}. {remedy}"
         return self._result(None, {}, Ending("diverged", reason))
 
     def _result(self, report: Report | None, scalars: dict[str, float], ending: Ending | None) -> EpochResult:

@@ -7,6 +7,7 @@ from functools import partial
 
 import torch
 
+from marginscope.certifying.coverage import check_not_standardized
 from marginscope.certifying.optimizing import PosteriorSearch
 from marginscope.data import PreparedData
 from marginscope.errors import InputError
@@ -21,6 +22,7 @@ from marginscope_worker.training.trainer import Subject
 
 _OF_THE_MEAN = "Margins, errors and measures are those of the posterior's mean."
 _CLEAN_TEST = "The certificate bounds the error on noisy labels, and this run's test labels are clean."
+_SCALE_ANEW = "Import them unscaled, or set certificate.prior_fraction and data.scaling 'standardize'."
 
 
 class PosteriorTrainer(Subject):
@@ -30,6 +32,9 @@ class PosteriorTrainer(Subject):
         self.option = spec.certificate
         if data.for_prior is None:
             raise InputError("A certificate needs data from prepare_run, whose scaling it can rely on.")
+        # Scaling by the prior's examples undoes any that the imported file had.
+        if spec.data.scaling == "none":
+            check_not_standardized(self.train[0], _SCALE_ANEW, ("data", "dataset"))
         self.search = PosteriorSearch(
             self.model,
             self.train,

@@ -28,6 +28,9 @@ class CertificateBasis(BaseModel):
     n_bound: int = Field(description="The training examples that the bound is taken over.")
     n_prior: int = Field(description="Those that the prior was learnt on. 0 for a prior that saw no data.")
     ln_priors: float = Field(description="ln G, for the G priors that were chosen from.")
+    n_repeated: int = Field(
+        description="Training inputs that equal an earlier one. It does not hold if they are copies."
+    )
     draws: int = Field(description="M, the independent draws of the weights.")
     train_error: float
     test_error: float | None

@@ -65,6 +65,7 @@ class PosteriorRecord(Record):
     draws: int
     train_error: float
     test_error: float | None
+    n_repeated: int = 0
 
 
 class FactsRecord(Record):
