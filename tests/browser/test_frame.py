@@ -116,7 +116,9 @@ def test_it_works_under_a_path_prefix(page, server, finished_runs):
 
     def forward(route):
         if "/lab/" in route.request.url:
-            route.fulfill(response=route.fetch(url=route.request.url.replace("/lab/", "/", 1)))
+            # The server may close an idle connection just as this proxy takes it up again.
+            inner = route.request.url.replace("/lab/", "/", 1)
+            route.fulfill(response=route.fetch(url=inner, max_retries=2))
         else:
             outside.append(route.request.url)
             route.abort()
