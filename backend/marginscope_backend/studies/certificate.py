@@ -23,7 +23,7 @@ _COLUMNS = [
 
 def _design(setup: CertificateSetup) -> Design:
     conditions = {DATA_FREE: {}, LEARNT: setup.learnt, RANDOM: {"data": {"label_noise": 1}}}
-    params = {"bounds": "certificate"}
+    params = {"bounds": "certificate", "label": "name"}
     figures = [Figure("bars", "Certificates and test errors", "bounds", "certificate", params, [*conditions])]
     claims = [
         Claim(
