@@ -184,3 +184,9 @@ def test_a_limited_run_can_still_diverge():
     training = {"max_spectral_norm": 10**6, "complexity_penalty": 1, "learning_rate": 10**6, "momentum": 0.9}
     model = {"kind": "linear", "width": 8, "depth": 8, "init_scale": 1000}
     assert run(tiny_spec(model=model, training=training))[-1].ending.status == "diverged"
+
+
+def test_a_norm_that_overflows_does_not_zero_the_weights():
+    training = {"max_spectral_norm": 1000, "learning_rate": 10**6, "epochs": 2}
+    model = {"kind": "linear", "width": 8, "depth": 5, "init_scale": 1000}
+    assert run(tiny_spec(model=model, training=training))[-1].ending.status == "diverged"

@@ -31,7 +31,8 @@ class NormConstraint:
             operator = kernel.layer.blocks[0].operator
             is_diagonal = isinstance(operator, Diagonal)
             norm = operator.weight.abs().max() if is_diagonal else iteration.step(kernel.layer)
-            kernel.gain.mul_((self._limit / norm).clamp_max_(1))
+            # An overflowed norm would scale the layer to zero. NaN ends the run as diverged.
+            kernel.gain.mul_((self._limit / norm.nan_to_num(torch.nan, torch.nan)).clamp_max_(1))
 
     @torch.no_grad()
     def enforce(self) -> None:
