@@ -48,6 +48,13 @@ def test_a_certificate_from_the_form_is_shown_for_the_randomized_classifier(
 
     expect(card).to_contain_text("the test error is on clean ones")
 
+    page.goto(f"/#/run?id={run['id']}")
+    measured = page.get_by_role("region", name="Measures at the last snapshot")
+    expect(measured).to_contain_text("are those of the posterior's mean")
+    assert [shot["epoch"] for shot in server.get(f"/runs/{run['id']}/snapshots", epoch="last")["items"]] == [
+        3
+    ]
+
     page.goto(f"/#/new-run?from={run['id']}")
     expect(field(page, "Share for the prior")).to_have_value("0.5")
     assert previewed(page)["certificate"] == {"prior_fraction": 0.5, "prior_epochs": 2}

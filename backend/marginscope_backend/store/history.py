@@ -84,6 +84,13 @@ def load_histories(
     return histories
 
 
+def load_notes(store: Store, run_id: str) -> dict[float, list[str]]:
+    """What each snapshot's report says of how it was measured, by epoch."""
+    c = tables.snapshots.c
+    with store.read() as connection:
+        return dict(connection.execute(select(c.epoch, c.notes).where(c.run_id == run_id)).all())
+
+
 def _read_snapshots(connection: Connection, histories: dict[str, History], when: When) -> None:
     c = tables.snapshots.c
     query = select(c.run_id, c.epoch, c.train_error, c.test_error, c.margin_reason, cast(c.facts, Text))

@@ -131,8 +131,9 @@ function runDetails(run) {
    * @param {Run} latest
    * @param {string} lines
    * @param {Schemas["CatalogItem"][]} catalog
+   * @param {string[]} caveats the last report's notes
    */
-  function show(latest, lines, catalog) {
+  function show(latest, lines, catalog, caveats) {
     run = latest;
     refill(title, run.name, () => run.name);
     refill(status, [statusInputs(run), run.tags], () => [
@@ -151,7 +152,10 @@ function runDetails(run) {
     const followsEnd = logText.scrollHeight - logText.scrollTop - logText.clientHeight < 8;
     refill(logText, lines, () => lines.trimEnd());
     if (followsEnd) logText.scrollTop = logText.scrollHeight;
-    refill(measured.body, run.measures, () => measures(run, catalog));
+    refill(measured.body, [run.measures, caveats], () => [
+      caveats.map((caveat) => el("p", { class: "muted small" }, caveat)),
+      measures(run, catalog),
+    ]);
     refill(spec.body, run.fields, () => facts(valueFacts(run.fields)));
     refill(about.body, [run.started_at, run.ended_at, run.environment, run.data_hash, run.parent_id], () =>
       origin(run),
@@ -180,10 +184,14 @@ export const runPage = {
             emptyState("This run is not here", why, linkButton("All runs", linkTo("runs"))),
           );
         }
-        const { text } = await api.get(`runs/${run.id}/log`, { signal });
+        /** @type {[{text: string}, Schemas["SnapshotList"]]} */
+        const [{ text }, last] = await Promise.all([
+          api.get(`runs/${run.id}/log`, { signal }),
+          api.get(`runs/${run.id}/snapshots`, { query: { epoch: "last" }, signal }),
+        ]);
         const current = details?.id === run.id ? details : (details = runDetails(run));
         refill(root, run.id, () => current.element);
-        current.show(run, text, catalog.measures);
+        current.show(run, text, catalog.measures, last.items[0]?.notes ?? []);
         document.title = `${run.name} · marginscope`;
       },
     };

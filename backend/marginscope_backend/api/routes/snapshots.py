@@ -15,11 +15,13 @@ from marginscope.report import Split
 from marginscope_backend.api.chart_parameters import (
     Delta,
     Epoch,
+    Epochs,
     Finite,
     MarginSpace,
     Normalizer,
     RunId,
     at_or_before,
+    when,
 )
 from marginscope_backend.api.deps import StoreDep
 from marginscope_backend.api.schemas.distributions import MarginSubsets
@@ -34,7 +36,7 @@ from marginscope_backend.api.schemas.snapshots import (
 from marginscope_backend.charts import examples, subsets
 from marginscope_backend.charts.bounds import bound_value
 from marginscope_backend.charts.histories import number
-from marginscope_backend.store.history import NO_SUCH_RUN, load_histories
+from marginscope_backend.store.history import NO_SUCH_RUN, load_histories, load_notes
 from marginscope_backend.store.history_examples import load_snapshot
 
 router = APIRouter(prefix="/runs/{run_id}", tags=["snapshots"])
@@ -46,17 +48,19 @@ ExactEpoch = Annotated[Literal["last"] | Finite, Query(description="`last`, or t
 
 
 @router.get("/snapshots")
-def list_snapshots(store: StoreDep, run_id: RunId) -> SnapshotList:
-    """All snapshots in epoch order, with their errors and measures."""
-    history = load_histories(store, [run_id], measures="all")[run_id]
+def list_snapshots(store: StoreDep, run_id: RunId, epoch: Epochs = "all") -> SnapshotList:
+    """Snapshots in epoch order, with their errors, measures and notes."""
+    history = load_histories(store, [run_id], when(epoch), measures="all")[run_id]
     if history.reason == NO_SUCH_RUN:
         raise NotFoundError(f"There is no run {run_id}.")
+    notes = load_notes(store, run_id)
     items = [
         Snapshot(
             epoch=snapshot.epoch,
             train_error=snapshot.train_error,
             test_error=snapshot.test_error,
             measures={name: MeasureValue(**vars(measure)) for name, measure in snapshot.measures.items()},
+            notes=notes.get(snapshot.epoch, []),
         )
         for snapshot in history.snapshots
     ]

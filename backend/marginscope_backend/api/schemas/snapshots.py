@@ -61,6 +61,7 @@ class Snapshot(BaseModel):
     train_error: float | None
     test_error: float | None
     measures: dict[str, MeasureValue]
+    notes: list[str] = Field(description="What a reader of these numbers should know of how they were taken.")
 
 
 class SnapshotList(BaseModel):
