@@ -45,7 +45,7 @@ def spec_of(kind: str, **training: Any) -> RunSpec:
 
 def marginscope_epoch(spec: RunSpec, data: PreparedData, device: torch.device) -> Epoch:
     """With all that a worker does between snapshots: the checks for divergence and for a first fit."""
-    results = train(spec, data, device=device)
+    results = train(spec, data, device=device, cuda_graphs=True)
     next(results)
     return partial(next, results)
 

@@ -64,9 +64,9 @@ def _problems(name: str, device: torch.device) -> Iterator[str]:
     if last.report is None or last.scalars["train_loss"] >= first.scalars["train_loss"]:
         yield f"it did not learn: {first.scalars} became {last.scalars}, {last.ending}"
         return
-    *_, resumed = train(spec, data, device=device, resume=resumable)
+    *_, resumed = train(spec, data, device=device, resume=resumable, cuda_graphs=True)
     if resumed.checkpoint() != last.checkpoint():
-        yield "a resumed run ends with other weights"
+        yield "a run that is resumed, with CUDA graphs, ends with other weights"
     if spec.certificate and last.report.bound("certificate").basis != "theorem":
         yield f"there is no certificate: {last.report.bound('certificate').reason}"
     if device.type == "cuda" and not spec.certificate:

@@ -38,7 +38,7 @@ def train_all(archive: Path, seeds: Iterable[int], device: torch.device, output:
     for seed in seeds:
         for labels in LABELS:
             spec, start = spec_of(labels, seed), time.perf_counter()
-            *_, last = train(spec, prepare(dataset, spec.data), device=device)
+            *_, last = train(spec, prepare(dataset, spec.data), device=device, cuda_graphs=True)
             name = f"{labels}-labels-seed-{seed}"
             if last.report is None:
                 raise SystemExit(f"{name} did not finish: {last.ending}")

@@ -16,7 +16,9 @@ def check_a_worker(device: torch.device) -> bool:
     spec = faults.small_spec("adam", epochs=200) | {"model": {"kind": "alexnet"}, "device": device.type}
     with ExitStack() as cleanup:
         home = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
-        server = Server(home, env={"MARGINSCOPE_CHECKPOINT_SECONDS": "0.1"})
+        server = Server(
+            home, env={"MARGINSCOPE_CHECKPOINT_SECONDS": "0.1", "MARGINSCOPE_CUDA_GRAPHS": "true"}
+        )
         cleanup.callback(server.stop)
         store = Store(Settings(home=home))
         cleanup.callback(store.close)

@@ -55,7 +55,7 @@ def train(
     device: torch.device,
     resume: bytes | None = None,
     tick: Tick = _ignore,
-    cuda_graphs: bool = True,
+    cuda_graphs: bool = False,
 ) -> Iterator[EpochResult]:
     """Yields epoch 0, unless resuming, and then each epoch. The last result has an `ending`.
 

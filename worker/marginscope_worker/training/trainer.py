@@ -39,7 +39,7 @@ class Subject:
 
 class Trainer(Subject):
     def __init__(
-        self, spec: RunSpec, data: PreparedData, device: torch.device, cuda_graphs: bool = True
+        self, spec: RunSpec, data: PreparedData, device: torch.device, cuda_graphs: bool = False
     ) -> None:
         super().__init__(spec, data, device)
         self.loss = LOSSES[spec.training.loss]
