@@ -14,6 +14,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 import marginscope
 from marginscope.models import build_model
 from marginscope.models.building import Residual
+from marginscope.network.operators import Convolution
 from marginscope.specs import ModelSpec, SgdSpec
 from marginscope_worker.training.regularizers import build_regularizer
 from tests.measure import naive
@@ -172,6 +173,20 @@ def test_resuming_is_bit_identical():
     first, second = (safetensors.torch.load(found[3]) for found in (whole, resumed))
     assert sum("regularizer." in name for name in first) == 6
     assert all(torch.equal(first[name], second[name]) for name in first)
+
+
+def test_every_adjoint_of_a_run_asks_cudnn_for_repeatable_kernels(monkeypatch):
+    adjoint, asked = Convolution.adjoint, []
+
+    def watched(self, y):
+        asked.append(torch.backends.cudnn.deterministic)
+        return adjoint(self, y)
+
+    monkeypatch.setattr(Convolution, "adjoint", watched)
+    training = {"complexity_penalty": 0.1, "max_spectral_norm": 1.5, "epochs": 1}
+    run(tiny_spec(model=CONVOLUTIONAL, training=training, measuring={"measures": ["lipschitz"]}))
+    assert set(asked) == {True}
+    assert not torch.backends.cudnn.deterministic
 
 
 def test_a_limit_that_is_never_reached_changes_nothing():

@@ -57,7 +57,10 @@ class CapturedStep:
 
 @contextmanager
 def repeatable_convolutions() -> Iterator[None]:
-    """By default, cuDNN may choose kernels that add up gradients in an order that varies."""
+    """By default, cuDNN may choose kernels that add up gradients in an order that varies.
+
+    A convolution's adjoint is such a gradient, so spectral norms need this too.
+    """
     cudnn = torch.backends.cudnn
     before = cudnn.deterministic, cudnn.benchmark
     cudnn.deterministic, cudnn.benchmark = True, False

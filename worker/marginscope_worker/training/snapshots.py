@@ -11,6 +11,7 @@ from marginscope.measures.noise_probe import noise_probe
 from marginscope.measuring import measure
 from marginscope.report import Examples, Measure, Report
 from marginscope.specs.measuring import DEFAULT_MEASURES
+from marginscope_worker.training.cuda import repeatable_convolutions
 from marginscope_worker.training.trainer import Subject
 
 _HINGE_NOTE = "The Fisher-Rao norms are defined with cross-entropy, and this run trains with the hinge loss."
@@ -23,6 +24,7 @@ def measure_names(asked: Sequence[str], *, costly: bool) -> list[str]:
     return [name for name in dict.fromkeys(names) if costly or name in defaults]
 
 
+@repeatable_convolutions()
 def take_snapshot(subject: Subject, names: Sequence[str], progress: Callable[[], None]) -> Report:
     spec, data = subject.spec, subject.data
     report = measure(

@@ -44,10 +44,11 @@ class Trainer(Subject):
         super().__init__(spec, data, device)
         self.loss = LOSSES[spec.training.loss]
         self.optimizer = build_optimizer(spec.training, self.model, self.loss)
-        if regularizer := build_regularizer(spec.training, self.model, data.input_shape, spec.seed):
-            self.optimizer.regularize(regularizer)
-            regularizer.enforce()
-            self.init.load_state_dict(self.model.state_dict())
+        with repeatable_convolutions():
+            if regularizer := build_regularizer(spec.training, self.model, data.input_shape, spec.seed):
+                self.optimizer.regularize(regularizer)
+                regularizer.enforce()
+                self.init.load_state_dict(self.model.state_dict())
         self.batch_sizes = _batch_sizes(len(data.train.y), spec.training.batch_size, self.model)
         self.progress = Progress()
         self._channels_last = _contains(self.model, nn.Conv2d)
@@ -90,7 +91,8 @@ class Trainer(Subject):
                 tick(progress.epoch + done / len(self.batch_sizes))
         self.model.eval()
         if self.optimizer.regularizer:
-            self.optimizer.regularizer.enforce()
+            with repeatable_convolutions():
+                self.optimizer.regularizer.enforce()
         progress.epoch += 1
         return float(self._loss_sum) / n
 
