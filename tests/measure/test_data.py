@@ -253,3 +253,17 @@ def test_a_sampler_that_draws_other_examples_each_time_is_refused(model):
 
     with pytest.raises(ms.InputError, match="other examples on each pass"):
         ms.measure(model, DataLoader(Items(), 5, sampler=Some()))
+
+
+@pytest.mark.parametrize("max_examples", [None, 5])
+@pytest.mark.parametrize(("later", "word"), [(99, "fewer"), (101, "more")])
+def test_a_stream_that_changes_its_length_is_refused(later, word, max_examples):
+    class Changing:
+        size = 100
+
+        def __iter__(self):
+            yield from zip(torch.ones(self.size, 3).split(8), torch.zeros(self.size).split(8), strict=True)
+            self.size = later
+
+    with pytest.raises(ms.InputError, match=f"{word} examples on a second reading: {later} after 100"):
+        ms.measure(nn.Linear(3, 2), Changing(), max_examples=max_examples)

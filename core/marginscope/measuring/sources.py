@@ -143,9 +143,11 @@ class StreamSource(Source):
     """Batches that can only be read from the start. Its examples are counted by one pass."""
 
     read: Callable[[], Iterable[Any]]
+    _total: int = field(default=0, init=False)
 
     def count(self) -> None:
-        self.positions = np.arange(sum(len(x) for x, _ in self._stream()))
+        self._total = sum(len(x) for x, _ in self._stream())
+        self.positions = np.arange(self._total)
 
     def batches(self, size: int) -> Iterator[Batch]:
         start = 0
@@ -155,8 +157,12 @@ class StreamSource(Source):
                 rows = torch.from_numpy(self.positions[at : min(at + size, last)] - start)
                 yield x[rows], labels[rows]
             start += len(x)
-        if start <= self.positions[-1]:
-            raise InputError(f"The {self.split} data gave fewer examples on a second reading.", (self.split,))
+        if start != self._total:
+            raise InputError(
+                f"The {self.split} data gave {'fewer' if start < self._total else 'more'} examples on a "
+                f"second reading: {start:,} after {self._total:,}. Margins are defined on a fixed set.",
+                (self.split,),
+            )
 
     def check_repeatable(self) -> None:
         remedy = (
