@@ -199,3 +199,13 @@ def test_an_archive_of_version_1_is_read_for_ever(api):
     assert api.get(f"/runs/{TRACKED}/margins").json()["margins"] == [0.1, -1e-300, 1e300]
     assert api.get(f"/runs/{first['id']}/scalars").json() == {"train_loss": [[1, 0.1 + 0.2], [2, None]]}
     assert api.get("/datasets/toy").json()["content_hash"] == first["data_hash"]
+
+
+@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+def test_an_archive_of_version_2_is_read_for_ever(api):
+    """It adds input margins and a posterior. Never write this file again either."""
+    second = send(api, VERSION_1.with_name("archive_version_2.zip").read_bytes()).json()["imported"][1]
+    found = api.get(f"/runs/{second}/margins", params={"space": "input"}).json()
+    assert found["margins"] == [0.5, None, -0.25, 2, 0.125, 1]
+    posterior = api.get(f"/runs/{second}/bounds").json()["certificate"]["posterior"]
+    assert (posterior["kl"], posterior["draws"], posterior["n_repeated"]) == (1.5, 400, 1)
