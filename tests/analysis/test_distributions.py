@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pytest import approx
 from scipy import stats
@@ -62,6 +62,7 @@ def test_a_curve_and_its_outside_mass_add_up_to_one(name, kind, stride, scale, s
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.floats(width=32, allow_nan=False, allow_infinity=False), min_size=1, max_size=30))
+@example([0.0] * 6 + [1.0] + [2.0**47] * 2)
 def test_any_float32_margins_keep_their_mass(margins):
     summary = stored(np.array(margins, dtype=np.float32))
     density = summary.density

@@ -31,7 +31,9 @@ class Density:
     @property
     def heights(self) -> Floats:
         """The density at each point. Its trapezoid integral is 1 less `outside`."""
-        widths = np.diff(_cell_edges(self.points))
+        # From the gaps: at a far outlier, a cell's edges round by much of its width.
+        gaps = np.diff(self.points, prepend=self.points[0], append=self.points[-1])
+        widths = gaps[:-1] / 2 + gaps[1:] / 2
         return np.divide(self.masses, widths, out=np.zeros_like(widths), where=widths > 0)
 
     def thinned(self, stride: int) -> "Density":
