@@ -152,7 +152,7 @@ def test_limits(source, api, store, limit):
 
 
 @pytest.mark.parametrize("store", ["sqlite"], indirect=True)
-def test_a_taken_name_and_unfinished_runs(api, store, sqlite_store, tmp_path):
+def test_a_taken_name_and_unfinished_runs(api, store, tmp_path):
     origin = open_store(tmp_path / "origin")
     ids = furnish(origin)
     with origin.write() as connection:
