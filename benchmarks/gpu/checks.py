@@ -14,7 +14,7 @@ import marginscope as ms
 from marginscope.data import Dataset, PreparedData, builtin
 from marginscope.data.preparing import prepare_run
 from marginscope.specs import RunSpec
-from marginscope_worker.training import train
+from marginscope_worker.training import EpochResult, train
 from marginscope_worker.training.checkpoints import read_checkpoint
 from marginscope_worker.training.trainer import Subject, Trainer
 
@@ -61,7 +61,7 @@ def _problems(name: str, device: torch.device) -> Iterator[str]:
     results = train(spec, data, device=device)
     first, resumable = next(results), next(results).checkpoint()
     *_, last = results
-    if last.report is None or last.scalars["train_loss"] >= first.scalars["train_loss"]:
+    if last.report is None or _badness(last, spec) >= _badness(first, spec):
         yield f"it did not learn: {first.scalars} became {last.scalars}, {last.ending}"
         return
     *_, resumed = train(spec, data, device=device, resume=resumable, cuda_graphs=True)
@@ -82,6 +82,13 @@ def _problems(name: str, device: torch.device) -> Iterator[str]:
     for key, value in found.items():
         if not value <= TOLERANCE:
             yield f"{key} is {value:.1e} off, and {TOLERANCE:g} is allowed"
+
+
+def _badness(result: EpochResult, spec: RunSpec) -> float:
+    """A certificate's search lowers the error, and its cross-entropy may rise."""
+    if spec.certificate and result.report:
+        return result.report.examples["train"].error
+    return result.scalars["train_loss"]
 
 
 def spec_of(name: str) -> RunSpec:
@@ -150,6 +157,8 @@ def differences(found: ms.Report, exact: ms.Report) -> Iterator[tuple[str, float
         measure = found[name]
         if measure.log10 is not None and expected.log10 is not None:
             yield name, abs(10 ** min(measure.log10 - expected.log10, 300) - 1)
+        elif measure.value and expected.value:  # a negative one has no logarithm
+            yield name, abs(measure.value / expected.value - 1)
         else:
             yield name, 0.0 if (measure.value, measure.basis) == (expected.value, expected.basis) else np.inf
     for layer, expected_layer in zip(found.layers, exact.layers, strict=True):
