@@ -9,13 +9,14 @@ import tempfile
 
 import pytest
 
+from tests.support.addresses import REFUSING
 from tests.support.needs import need
 
 # The tests run side by side with real workers, on as few as two cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 for name in [name for name in os.environ if name.startswith("MARGINSCOPE_")]:
     del os.environ[name]
-os.environ["MARGINSCOPE_DATA_MIRROR"] = "http://127.0.0.1:9"
+os.environ["MARGINSCOPE_DATA_MIRROR"] = f"http://{REFUSING}"
 # Servers leave their keys there, and those that the tests kill cannot remove them.
 os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(prefix="marginscope-state-")
 atexit.register(shutil.rmtree, os.environ["XDG_STATE_HOME"], ignore_errors=True)

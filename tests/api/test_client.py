@@ -11,6 +11,7 @@ import marginscope as ms
 from marginscope.client import AccessError, ServerError, frames, http
 from marginscope.errors import ConflictError, NotFoundError
 from tests.api.helpers import TINY
+from tests.support.addresses import REFUSING
 from tests.support.server import run_command
 
 
@@ -135,8 +136,8 @@ def test_failures_name_their_cause(canned):
         answers.append(answer)
         with pytest.raises(kind, match=words):
             ms.Client(address).runs()
-    with pytest.raises(ServerError, match=r"No server answers at http://127.0.0.1:9 .*marginscope serve"):
-        ms.Client("http://me:password@127.0.0.1:9").runs()
+    with pytest.raises(ServerError, match=rf"No server answers at http://{REFUSING} .*marginscope serve"):
+        ms.Client(f"http://me:password@{REFUSING}").runs()
 
 
 def test_a_submission_whose_answer_is_lost_is_sent_again_with_its_key(canned, monkeypatch):

@@ -18,6 +18,7 @@ from tests.deployment.compose import LocalCompose
 from tests.faults.test_imports import outcome
 from tests.support import faults
 from tests.support.accounts import status_for_another_account
+from tests.support.addresses import REFUSING
 from tests.support.faults import fingerprint, log_of, run_row, small_spec, the, wait_for_end
 from tests.support.needs import eventually
 from tests.support.services import S3, Postgres
@@ -85,7 +86,7 @@ def freeze(lab, processes):
 
 def test_a_worker_with_a_home_of_its_own_works_through_the_database_and_s3(lab):
     assert lab.compose.is_healthy("redis")
-    assert lab.compose.is_healthy("api", http_proxy="http://127.0.0.1:9", no_proxy="")
+    assert lab.compose.is_healthy("api", http_proxy=f"http://{REFUSING}", no_proxy="")
     assert lab.compose.is_healthy("worker")
     assert [worker["device"] for worker in lab.api.get("/workers")["items"]] == ["cpu"]
     assert len(lab.undisturbed["checkpoints"]) == 1

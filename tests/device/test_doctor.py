@@ -11,6 +11,7 @@ from marginscope_cli import diagnosis
 from marginscope_cli.main import build_app
 from marginscope_worker.jobs.checking import CheckOutcome
 from tests.jobs.test_protocol import write
+from tests.support.addresses import REFUSING
 from tests.support.server import run_command
 
 
@@ -78,10 +79,10 @@ def test_it_prints_no_secret(doctor, tmp_path, password):
         tmp_path,
         token="swordfish-a",
         read_token="swordfish-b",
-        database_url=f"postgresql://me:{password}@127.0.0.1:9/runs?sslpassword=swordfish",
-        broker_url=f"redis://:{password}@127.0.0.1:9/0",
-        artifact_url=f"nothing://me:{password}@127.0.0.1:9/runs",
-        data_mirror="http://127.0.0.1:9/?signature=swordfish",
+        database_url=f"postgresql://me:{password}@{REFUSING}/runs?sslpassword=swordfish",
+        broker_url=f"redis://:{password}@{REFUSING}/0",
+        artifact_url=f"nothing://me:{password}@{REFUSING}/runs",
+        data_mirror=f"http://{REFUSING}/?signature=swordfish",
     )
     assert faults == ["Database", "Broker", "Artifacts"]
     assert "MARGINSCOPE_DATABASE_URL=postgresql://(hidden)" in output

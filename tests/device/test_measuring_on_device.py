@@ -17,6 +17,7 @@ from marginscope.measures.noise_probe import noise_probe
 from marginscope.measures.registry import CUSTOM
 from marginscope.network.inputs import mapped
 from tests.device.support import CPU, WRONG_WITH_CHANNELS_LAST, assert_same, both_kinds
+from tests.support.addresses import REFUSING
 from tests.support.stand_in import in_own_process, shortages, stand_in
 
 pytestmark = pytest.mark.slow
@@ -288,7 +289,7 @@ def test_a_tracked_loop_with_observe(like, tmp_path):
     def tracked(device):
         own = copy.deepcopy(model).to(device)
         optimizer = torch.optim.SGD(own.parameters(), 0.1)
-        with ms.track(own, (x, y), url="http://127.0.0.1:9", previews=True) as run:
+        with ms.track(own, (x, y), url=f"http://{REFUSING}", previews=True) as run:
             for rows in torch.arange(2 * len(x)).remainder(len(x)).split(16):
                 logits, labels = own(x[rows].to(device)), y[rows].to(device)
                 run.observe(rows.to(device), logits, labels)

@@ -9,6 +9,7 @@ import pytest
 from marginscope_backend.settings import Settings
 from marginscope_backend.store import Store, server_state
 from marginscope_worker.jobs.devices import plan_seats, share
+from tests.support.addresses import REFUSING
 from tests.support.needs import eventually
 from tests.support.server import run_command
 
@@ -38,7 +39,7 @@ def test_a_second_server_on_one_home_is_refused(server):
 
 
 def test_an_absent_database_is_named_without_its_password(tmp_path):
-    env = {"MARGINSCOPE_DATABASE_URL": "postgresql://me:hunter2@127.0.0.1:9/runs"}
+    env = {"MARGINSCOPE_DATABASE_URL": f"postgresql://me:hunter2@{REFUSING}/runs"}
     message = one_line_refusal("serve", "--home", tmp_path, "--port", 0, env=env)
     assert "Cannot open the database" in message
     assert "hunter2" not in message

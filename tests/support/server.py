@@ -11,6 +11,7 @@ from pathlib import Path
 import httpx
 import psutil
 
+from tests.support.addresses import REFUSING
 from tests.support.needs import eventually
 
 COMMAND = [sys.executable, "-m", "marginscope_cli"]
@@ -21,7 +22,7 @@ def environment(extra=None):
     """None of the developer's own settings, and downloads that go to a closed loopback port."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("MARGINSCOPE_")}
     # Several servers share the cores, where a worker's threads would spin waiting for each other.
-    own = {"MARGINSCOPE_DATA_MIRROR": "http://127.0.0.1:9", "MARGINSCOPE_CORES": "1"}
+    own = {"MARGINSCOPE_DATA_MIRROR": f"http://{REFUSING}", "MARGINSCOPE_CORES": "1"}
     return inherited | own | (extra or {})
 
 
