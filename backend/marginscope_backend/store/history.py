@@ -41,6 +41,15 @@ NO_SUCH_SNAPSHOT: tuple[Code, ...] = ("no_snapshot", "not_reached", "not_measure
 
 _MOST_JOINS = 6  # more would take PostgreSQL long to plan
 
+# Building these for each request would take longer than running them.
+_COMPARED = runs.c.id.in_(bindparam("runs", expanding=True))
+_VERSIONS = select(*runs.c["number", "revision", "status", "reason"]).where(_COMPARED)
+_BROKEN = select(runs.c.id).where(
+    _COMPARED,
+    (runs.c.status == "diverged")
+    | runs.c.derived["median_raw_margin"]["code"].as_string().in_(("collapsed", "overflow", "underflow")),
+)
+
 
 def load_histories(
     store: Store, run_ids: Collection[str], when: When = "all", **parts: Any
@@ -199,10 +208,8 @@ def why_not_found(error: NotFoundError) -> Reason:
 
 def broken_runs(store: Store, run_ids: Collection[str]) -> set[str]:
     """Those that diverged, or whose last outputs collapsed or are no numbers. `breakOf` has the same rule."""
-    code = runs.c.derived["median_raw_margin"]["code"].as_string()
-    is_broken = (runs.c.status == "diverged") | code.in_(("collapsed", "overflow", "underflow"))
     with store.read() as connection:
-        return set(connection.scalars(select(runs.c.id).where(runs.c.id.in_(run_ids), is_broken)))
+        return set(connection.scalars(_BROKEN, {"runs": list(run_ids)}))
 
 
 def held_by(connection: Connection, run_ids: Sequence[str]) -> tuple[set[Split], list[str]]:
@@ -230,6 +237,5 @@ def run_rows(connection: Connection, run_ids: Collection[str]) -> Sequence[Row[A
 
 def versions_of(store: Store, run_ids: Collection[str]) -> list[tuple[Any, ...]]:
     """These change whenever a chart of the runs could. No number is ever given to a second run."""
-    query = select(*runs.c["number", "revision", "status", "reason"]).where(runs.c.id.in_(run_ids))
     with store.read() as connection:
-        return sorted(map(tuple, connection.execute(query)))
+        return sorted(map(tuple, connection.execute(_VERSIONS, {"runs": list(run_ids)}).all()))

@@ -28,6 +28,24 @@ _LACKS_BUILDER = (
 # The model of a job that waits because no live worker can build it.
 UNSERVED_MODEL = case((_LACKS_BUILDER, jobs.c.model)).label("unserved_model")
 
+# Every open dashboard polls these, and building them would take longer than running them.
+_ALIVE = (
+    select(workers, jobs.c.run_id, runs.c.name.label("run_name"))
+    .outerjoin(jobs, jobs.c.worker_id == workers.c.id)
+    .outerjoin(runs, runs.c.id == jobs.c.run_id)
+    .order_by(workers.c.started_at, workers.c.id, jobs.c.id)
+)
+_UNBUILT = select(jobs.c.model).where(_LACKS_BUILDER).distinct().order_by(jobs.c.model)
+_WITH_LIBRARY = {
+    library: select(workers.c.id).where(
+        exists().where(
+            worker_models.c.worker_id == workers.c.id, worker_models.c.model.startswith(f"{library}:")
+        )
+    )
+    for library in _LIBRARIES
+}
+_PLUGINS = select(worker_models).where(worker_models.c.model.startswith("plugin:")).order_by("model")
+
 
 def heartbeat(connection: Connection, worker_id: str, **described: Any) -> None:
     """Also registers the worker as described, at its start or after it was given up for dead."""
@@ -56,13 +74,8 @@ def expire(connection: Connection, leases: Leases) -> None:
 
 def alive(connection: Connection) -> list[Row[Any]]:
     """Every worker, with the `run_id` and `run_name` that it works on, or nulls."""
-    query = select(workers, jobs.c.run_id, runs.c.name.label("run_name"))
-    query = query.outerjoin(jobs, jobs.c.worker_id == workers.c.id).outerjoin(
-        runs, runs.c.id == jobs.c.run_id
-    )
     # A job that outlived its attempt names its worker until the lease expires: the newest one counts.
-    rows = connection.execute(query.order_by(workers.c.started_at, workers.c.id, jobs.c.id))
-    return list({row.id: row for row in rows}.values())
+    return list({row.id: row for row in connection.execute(_ALIVE)}.values())
 
 
 def fit(some: Sequence[Row[Any]]) -> list[Row[Any]]:
@@ -83,14 +96,13 @@ def overview(connection: Connection) -> dict[str, Any]:
     live, queued = alive(connection), queued_by_need(connection)
     queued.pop((SERVER, None), None)
     served = set().union(*_needs_met(connection, fit(live), queued).values())
-    unbuilt = select(jobs.c.model).where(_LACKS_BUILDER).distinct().order_by(jobs.c.model)
     builds = _builds(connection)
     return {
         "items": [worker._asdict() | {"builds": builds[worker.id]} for worker in live],
         "total": len(live),
         "queued": sum(queued.values()),
         "unserved": sum(count for need, count in queued.items() if need not in served),
-        "unserved_models": list(connection.scalars(unbuilt)),
+        "unserved_models": list(connection.scalars(_UNBUILT)),
     }
 
 
@@ -110,10 +122,10 @@ def _needs_met(
     connection: Connection, some: Sequence[Row[Any]], needs: Collection[_Need]
 ) -> dict[str, set[_Need]]:
     """Which of the needs these workers meet, by their device."""
-    waited_for = select(worker_models).where(
-        worker_models.c.model.in_({model for _, model in needs if model})
-    )
-    known = set(map(tuple, connection.execute(waited_for))) if some and needs else set()
+    known = set()
+    if some and (models := {model for _, model in needs if model}):
+        waited_for = select(worker_models).where(worker_models.c.model.in_(models))
+        known = set(map(tuple, connection.execute(waited_for)))
     served = {device: devices_served(connection, device) for device in {worker.device for worker in some}}
     met: dict[str, set[_Need]] = {device: set() for device in served}
     for worker in some:
@@ -127,14 +139,11 @@ def _needs_met(
 
 def _builds(connection: Connection) -> dict[str, list[str]]:
     """Each worker's libraries, and its plugins one by one."""
-    model, builds = worker_models.c.model, defaultdict(list)
-    for library in _LIBRARIES:
-        has_it = exists().where(worker_models.c.worker_id == workers.c.id, model.startswith(f"{library}:"))
-        for worker_id in connection.scalars(select(workers.c.id).where(has_it)):
+    builds = defaultdict(list)
+    for library, having_it in _WITH_LIBRARY.items():
+        for worker_id in connection.scalars(having_it):
             builds[worker_id].append(library)
-    for worker_id, plugin in connection.execute(
-        select(worker_models).where(model.startswith("plugin:")).order_by(model)
-    ):
+    for worker_id, plugin in connection.execute(_PLUGINS):
         builds[worker_id].append(plugin)
     return builds
 

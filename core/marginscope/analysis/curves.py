@@ -44,6 +44,8 @@ class Axis:
         units = times_power_of_ten(margins, shift)
         if self.scale == "linear":
             return units
+        if (np.abs(units) < 10.0 ** (_LOG10_LARGE - 1)).all():
+            return np.arcsinh(units)
         with np.errstate(divide="ignore"):
             logs = np.log10(np.abs(margins)) + shift
         large = np.sign(margins) * (math.log(2) + np.maximum(logs, 0) * math.log(10))
@@ -134,12 +136,10 @@ def _density(density: Density, log10_divisor: float, axis: Axis) -> tuple[Floats
 def _finer_near_zero(t: Floats) -> Floats:
     """Further positions where the axis pulls neighbouring points far apart."""
     steps = _STEP * np.arange(1, _STEPS + 1)
-    extra = [np.empty(0)]
-    for index in np.flatnonzero(np.diff(t) > 1.5 * _STEP):
-        low, high = t[index], t[index + 1]
-        left, right = low + steps, high - steps
-        extra += [left[left < min(high, 0)], right[right > max(low, 0)], np.zeros(int(low < 0 < high))]
-    return np.concatenate(extra)
+    wide = np.flatnonzero(t[1:] - t[:-1] > 1.5 * _STEP)[:, None]
+    low, high = t[wide], t[wide + 1]
+    left, right, zeros = low + steps, high - steps, np.zeros(np.count_nonzero((low < 0) & (high > 0)))
+    return np.concatenate([left[left < np.minimum(high, 0)], right[right > np.maximum(low, 0)], zeros])
 
 
 def heights_together(curves: Sequence[Outline], kind: Kind) -> tuple[Floats, Floats]:

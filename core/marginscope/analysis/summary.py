@@ -90,7 +90,7 @@ class Density:
     def heights(self) -> Floats:
         """The density at each point. Its trapezoid integral is 1 less `outside`."""
         # From the gaps: at a far outlier, a cell's edges round by much of its width.
-        gaps = np.diff(self.points, prepend=self.points[0], append=self.points[-1])
+        gaps = np.concatenate([[0.0], self.points[1:] - self.points[:-1], [0.0]])
         widths = gaps[:-1] / 2 + gaps[1:] / 2
         return np.divide(self.masses, widths, out=np.zeros_like(widths), where=widths > 0)
 
