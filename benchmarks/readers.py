@@ -101,17 +101,17 @@ def _read(
         Query("/workers", {}),
     ]
     outcomes: list[float | str] = []
-    tags: dict[str, dict[str, str]] = {}
+    tags: dict[int, dict[str, str]] = {}
     due = start + pace * client / _CLIENTS
     with http:
-        for query in itertools.islice(itertools.cycle(mix), client, None):
+        for place, query in itertools.islice(itertools.cycle(enumerate(mix)), client, None):
             time.sleep(max(0, due - time.perf_counter()))
             if (sent := time.perf_counter()) > start + _SECONDS:
                 break
             try:
-                answer = http.get(query.path, params=query.params, headers=tags.get(query.path))
+                answer = http.get(query.path, params=query.params, headers=tags.get(place))
                 if answer.status_code != 304 and "ETag" in answer.raise_for_status().headers and keeps:
-                    tags[query.path] = {"If-None-Match": answer.headers["ETag"]}
+                    tags[place] = {"If-None-Match": answer.headers["ETag"]}
                 outcomes.append(time.perf_counter() - sent)
             except httpx.HTTPError as error:
                 outcomes.append(f"{query.path}: {error!r}")

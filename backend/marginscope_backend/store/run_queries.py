@@ -1,12 +1,14 @@
 """Pages of runs: searched, filtered and sorted."""
 
+import hashlib
+import marshal
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, exists, func, select
+from sqlalchemy import JSON, ColumnElement, Connection, Select, Text, bindparam, cast, exists, func, select
 
 from marginscope.errors import InputError
 from marginscope.results import Measure
@@ -20,7 +22,7 @@ from marginscope_backend.store.run_filters import (
     missed_target,
 )
 from marginscope_backend.store.runs import get_run
-from marginscope_backend.store.tables import jobs, measures, run_fields, run_tags, runs, scalars
+from marginscope_backend.store.tables import UtcTime, jobs, measures, run_fields, run_tags, runs, scalars
 from marginscope_backend.store.workers import UNSERVED_MODEL, why_it_waits
 
 # A shorter word would match ids by chance.
@@ -42,6 +44,9 @@ _RUNS = (
     )
     .outerjoin_from(runs, jobs)
     .where(_CHOSEN)
+)
+_UNPARSED = _RUNS.with_only_columns(
+    *(cast(c, Text) if isinstance(c.type, JSON | UtcTime) else c for c in _RUNS.selected_columns)
 )
 _TAGS = (
     select(runs.c.number, run_tags.c.tag).join_from(runs, run_tags).where(_CHOSEN).order_by(run_tags.c.tag)
@@ -66,14 +71,14 @@ class RunSelection:
     ids: Sequence[str] = ()
 
 
-def list_runs(
+def page_of_runs(
     connection: Connection, selection: RunSelection, sort: str, limit: int, offset: int
-) -> tuple[list[dict[str, Any]], int]:
-    """A page, and how many runs match in all."""
+) -> tuple[list[int], int]:
+    """The numbers of a page's runs, and how many runs match in all."""
     matching = select(runs.c.number).where(*_conditions(connection, selection))
     if sort.removeprefix("-") == "name":
         ordered = _by_name(connection, matching, descending=sort != "name")
-        return _read(connection, ordered[offset : offset + limit]), len(ordered)
+        return ordered[offset : offset + limit], len(ordered)
     stretches = _in_order(connection, matching, sort)
     total = _count(connection, matching)
     numbers: list[int] = []
@@ -84,7 +89,7 @@ def list_runs(
         found = connection.scalars(stretch.limit(wanted - len(numbers)).offset(offset)).all()
         offset = 0 if found or not offset else offset - _count(connection, stretch)
         numbers += found
-    return _read(connection, numbers), total
+    return numbers, total
 
 
 def matching_ids(connection: Connection, selection: RunSelection) -> list[str]:
@@ -94,7 +99,7 @@ def matching_ids(connection: Connection, selection: RunSelection) -> list[str]:
 
 
 def read_run(connection: Connection, run_id: str) -> dict[str, Any]:
-    return _read(connection, [get_run(connection, run_id).number])[0]
+    return read_runs(connection, [get_run(connection, run_id).number])[0]
 
 
 def read_scalars(
@@ -170,8 +175,20 @@ def _count(connection: Connection, query: Select[Any]) -> int:
     return connection.execute(select(func.count()).select_from(query.order_by(None).subquery())).scalar_one()
 
 
-def _read(connection: Connection, numbers: Sequence[int]) -> list[dict[str, Any]]:
+def fingerprints(connection: Connection, numbers: Sequence[int]) -> dict[int, bytes]:
+    """Digests of all that `read_runs` reads, in order. A run's revision stands for its measures."""
+    chosen = {"numbers": numbers}
+    rows = {row.number: list(row) for row in connection.execute(_UNPARSED, chosen).all()}
+    for number, tag in connection.execute(_TAGS, chosen).all():
+        rows[number].append(tag)
+    # Several times faster than repr. Up to version 2, equal values give equal bytes.
+    return {number: hashlib.sha256(marshal.dumps(rows[number], 2)).digest() for number in numbers}
+
+
+def read_runs(connection: Connection, numbers: Sequence[int]) -> list[dict[str, Any]]:
     """Whole runs, in the order given."""
+    if not numbers:
+        return []
     chosen = {"numbers": numbers}
     found = {row.number: _described(row) for row in connection.execute(_RUNS, chosen).all()}
     for number, tag in connection.execute(_TAGS, chosen).all():

@@ -67,7 +67,8 @@ def runs_csv(store: Store, run_ids: Sequence[str], at: At = "last") -> Iterator[
     rows: list[dict[str, Any]] = []
     for some in batches(run_ids):
         with store.read() as connection:
-            found, _ = run_queries.list_runs(connection, RunSelection(ids=some), "number", len(some), 0)
+            numbers, _ = run_queries.page_of_runs(connection, RunSelection(ids=some), "number", len(some), 0)
+            found = run_queries.read_runs(connection, numbers)
         if at != "last":
             histories = load_histories(store, some, at, **parts_behind("all"))
             found = [run | _at_snapshot(histories[run["id"]]) for run in found]

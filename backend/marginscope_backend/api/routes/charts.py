@@ -1,16 +1,15 @@
 """What the charts read. Each route is a query, whose parameters and docstring are also the route's."""
 
-import hashlib
-import uuid
 from collections.abc import Callable
 from functools import wraps
 from inspect import signature
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import JSONResponse
 
 from marginscope.report.as_json import ReportData
+from marginscope_backend.api.caching import headers_unless_held
 from marginscope_backend.api.deps import StoreDep
 from marginscope_backend.queries import (
     bounds,
@@ -32,8 +31,6 @@ from marginscope_backend.store.history import load_snapshot, versions_of
 router = APIRouter()
 
 _GROUP = Query(description="One number for each `run`. Runs that share one are averaged.")
-# Another start may be another release, or a database that was restored from a backup.
-_STARTED = uuid.uuid4()
 
 
 def _compared(
@@ -46,12 +43,7 @@ def _compared(
     """A comparison follows from its address and its runs, so a client that has it is told to keep it."""
     compared = Comparison.of(store, run, group)
     # Read before the answer, so that a tag is never newer than what it stands for.
-    state = repr((_STARTED, str(request.url), versions_of(store, compared.runs)))
-    tag = f'W/"{hashlib.sha256(state.encode()).hexdigest()[:32]}"'
-    headers = {"ETag": tag, "Cache-Control": "private, no-cache"}
-    if request.headers.get("If-None-Match") == tag:
-        raise HTTPException(304, headers=headers)
-    response.headers.update(headers)
+    response.headers.update(headers_unless_held(request, versions_of(store, compared.runs)))
     return compared
 
 

@@ -1,8 +1,9 @@
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Query
+from fastapi import APIRouter, Body, Query, Request, Response
 
 from marginscope.specs import RunSpec
+from marginscope_backend.api.caching import headers_unless_held
 from marginscope_backend.api.deps import IdempotencyKey, PagingDep, SelectionDep, StoreDep
 from marginscope_backend.schemas.runs import (
     ContinuationRequest,
@@ -22,6 +23,10 @@ router = APIRouter(prefix="/runs", tags=["runs"])
 _EXAMPLE = Body(examples=[{"data": {"dataset": "digits"}, "training": {"epochs": 20}}])
 _SORT = Query(description="A field, with `-` in front for descending. Runs without it come last.")
 
+# Runs as JSON, by their fingerprints. Most runs of a page that is polled stay as they were.
+_written: dict[bytes, bytes] = {}
+_MOST_WRITTEN, _LONGEST_WRITTEN = 2000, 2**15
+
 
 @router.post("", status_code=201)
 def submit_run(
@@ -34,14 +39,29 @@ def submit_run(
         return _run(connection, run_id)
 
 
-@router.get("")
+@router.get("", response_model=RunPage)
 def list_runs(
-    store: StoreDep, paging: PagingDep, selection: SelectionDep, sort: Annotated[Phrase, _SORT] = "-number"
-) -> RunPage:
+    store: StoreDep,
+    request: Request,
+    paging: PagingDep,
+    selection: SelectionDep,
+    sort: Annotated[Phrase, _SORT] = "-number",
+) -> Response:
     """A page of runs, newest first unless sorted otherwise."""
     with store.read() as connection:
-        items, total = run_queries.list_runs(connection, selection, sort or "-number", *paging)
-    return RunPage(items=items, total=total)
+        numbers, total = run_queries.page_of_runs(connection, selection, sort or "-number", *paging)
+        marks = run_queries.fingerprints(connection, numbers)
+        headers = headers_unless_held(request, (marks, total))
+        texts = {number: text for number in numbers if (text := _written.get(marks[number]))}
+        changed = run_queries.read_runs(connection, [number for number in numbers if number not in texts])
+    if len(_written) + len(changed) > _MOST_WRITTEN:
+        _written.clear()
+    for run in map(Run.model_validate, changed):
+        texts[run.number] = text = run.model_dump_json().encode()
+        if len(text) <= _LONGEST_WRITTEN:
+            _written[marks[run.number]] = text
+    page = b'{"items":[%b],"total":%d}' % (b",".join(texts[number] for number in numbers), total)
+    return Response(page, headers=headers, media_type="application/json")
 
 
 @router.get("/fields")
