@@ -3,6 +3,7 @@
 import copy
 import itertools
 import os
+import socket
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -107,9 +108,11 @@ def tracked_mlp() -> tuple[float, str]:
     pixels, labels = load_digits(return_X_y=True)
     x, y = torch.tensor(pixels).float() / 16, torch.tensor(labels)
     model, epochs = build_model(MlpSpec(), (64,), 10, seed=0), itertools.count()
-    with tempfile.TemporaryDirectory() as spool:
+    with tempfile.TemporaryDirectory() as spool, socket.socket() as deaf:
         os.environ["MARGINSCOPE_SPOOL"] = spool
-        with ms.track(model, (x[:1297], y[:1297]), (x[1297:], y[1297:]), url="http://127.0.0.1:9") as run:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        with ms.track(model, (x[:1297], y[:1297]), (x[1297:], y[1297:]), url=url) as run:
             run.snapshot(next(epochs))
             rival = best_pass(fit(model, x[:1297], y[:1297], epochs=10), x)
             return against(lambda: run.snapshot(next(epochs)), rival, repeats=41)
