@@ -22,10 +22,10 @@ from marginscope.network.operators import Convolution
 _FEWEST_CHANNELS = 16
 _MOST_PATCH_ENTRIES = 2**19
 # Where Winograd's tiles are evaluated, besides infinity. Larger tiles would lose digits in float32.
-_POINTS = (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)
-_TILE = len(_POINTS) + 1
+_LARGE_TILE = (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)
+_SMALL_TILE = (0, 1, -1)
 # A smaller map has too few tiles to repay the larger weights.
-_SHORTEST_TILED_SIDE = 12
+_SHORTEST_SIDES = {_LARGE_TILE: 12, _SMALL_TILE: 7}
 
 
 def on_patches(conv: Convolution) -> Convolution | None:
@@ -37,8 +37,10 @@ def on_patches(conv: Convolution) -> Convolution | None:
         return None
     taps, sides = conv.weight.shape[2:], conv.in_shape[1:] + conv.out_shape[1:]
     is_dense = conv.stride == conv.dilation == (1, 1)
-    if is_dense and taps in ((3, 3), (5, 5)) and min(sides) >= _SHORTEST_TILED_SIDE:
-        return _Winograd(**vars(conv)) if max(conv.inputs, conv.outputs) <= _MOST_PATCH_ENTRIES / 2 else None
+    for points, shortest in _SHORTEST_SIDES.items() if is_dense and taps in ((3, 3), (5, 5)) else ():
+        if min(sides) >= shortest and taps[0] <= len(points):
+            fits = max(conv.inputs, conv.outputs) <= _MOST_PATCH_ENTRIES / 2
+            return _Winograd(**vars(conv), points=points) if fits else None
     entries = channels * prod(taps) * prod(conv.out_shape[1:])
     return _Unfolded(**vars(conv)) if entries <= _MOST_PATCH_ENTRIES else None
 
@@ -101,7 +103,7 @@ class _Unfolded(Convolution):
 
 @dataclass(frozen=True)
 class _Tiles:
-    """One side of Winograd's method: the tiles of a map, each transformed to _TILE² values a channel."""
+    """One side of Winograd's method: the tiles of a map, each transformed to its values at the points."""
 
     patches: _Patches
     transform: Tensor
@@ -109,35 +111,38 @@ class _Tiles:
 
     def enter(self, x: Tensor) -> Tensor:
         tiles = self.patches.gather(x).view(self.transform.shape[1], -1)
-        return (self.transform @ tiles).view(_TILE**2, -1, self.channels)
+        return (self.transform @ tiles).view(len(self.transform), -1, self.channels)
 
     def leave(self, values: Tensor) -> Tensor:
         return self.patches.scatter(self.transform.T @ values.flatten(1))
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
 class _Winograd(Convolution):
-    """Winograd's minimal filtering (Lavin and Gray 2016): a 3×3 kernel takes a quarter of the products.
+    """Winograd's minimal filtering (Lavin and Gray 2016): a 3×3 kernel takes 1/4 or 4/9 of the products.
 
-    The adjoint of a convolution multiplies two polynomials. So both are evaluated at _TILE points, their
+    The adjoint of a convolution multiplies two polynomials. So both are evaluated at the points, their
     values are multiplied, and the product is interpolated.
     """
 
+    points: tuple[float, ...]
+
     @cached_property
     def _parts(self) -> tuple[_Tiles, _Tiles, Tensor, Tensor]:
-        taps = self.weight.shape[2]
-        step = _TILE - taps + 1
+        taps, tile = self.weight.shape[2], len(self.points) + 1
+        step = tile - taps + 1
         counts = [-(-side // step) for side in self.out_shape[1:]]
 
         def tiles(shape: tuple[int, ...], side: int, before: Any, transform: Tensor) -> _Tiles:
             sources = _windows(shape, counts, (side, side), step, before=before)
             return _Tiles(_Patches(sources.T, shape), transform.to(self.weight), shape[0])
 
-        interpolation = torch.linalg.inv(_evaluation(_TILE)).T
-        kernel = _evaluation(taps).to(self.weight) @ self.weight.permute(2, 3, 1, 0).reshape(taps**2, -1)
-        kernel = kernel.view(_TILE**2, self.in_shape[0], -1)
+        interpolation = torch.linalg.inv(self._evaluation(tile)).T
+        kernel = self._evaluation(taps).to(self.weight) @ self.weight.permute(2, 3, 1, 0).reshape(taps**2, -1)
+        kernel = kernel.view(tile**2, self.in_shape[0], -1)
         return (
-            tiles(self.in_shape, _TILE, [pads[0] for pads in self.padding], interpolation),
-            tiles(self.out_shape, step, 0, _evaluation(step)),
+            tiles(self.in_shape, tile, [pads[0] for pads in self.padding], interpolation),
+            tiles(self.out_shape, step, 0, self._evaluation(step)),
             kernel,
             # A product with a transposed view takes up to twice as long.
             kernel.mT.contiguous(),
@@ -151,8 +156,7 @@ class _Winograd(Convolution):
         inputs, outputs, _, transposed = self._parts
         return inputs.leave(torch.bmm(outputs.enter(y), transposed))
 
-
-def _evaluation(side: int) -> Tensor:
-    """From the side × side coefficients of a polynomial in two variables to its values on the grid."""
-    along_one_axis = np.vstack([polyvander(_POINTS, side - 1), np.eye(side)[-1]])
-    return torch.from_numpy(np.kron(along_one_axis, along_one_axis))
+    def _evaluation(self, side: int) -> Tensor:
+        """From the side × side coefficients of a polynomial in two variables to its values on the grid."""
+        along_one_axis = np.vstack([polyvander(self.points, side - 1), np.eye(side)[-1]])
+        return torch.from_numpy(np.kron(along_one_axis, along_one_axis))
