@@ -27,7 +27,7 @@ from marginscope.network.taps import named_taps
 from marginscope.network.torch_internals import COMPILED_PREFIX
 from marginscope.results import Split
 from marginscope.results.reasons import Reason
-from marginscope.system.memory import BatchLimit
+from marginscope.system.memory import BatchLimit, reuse_freed_memory
 
 _SAME_MODEL = "It must be the state of the same model before training."
 _NOT_A_COPY = (
@@ -63,6 +63,7 @@ def prepared(
     module = unwrap(model)
     check_class_names(data, None if unpack else module)
     init = _state_of(init, module)
+    reuse_freed_memory()
     with isolated(module):
         sources = {
             s: source_of(given, max_examples, Unpacker(s, module, unpack)) for s, given in data.items()

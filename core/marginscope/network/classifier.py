@@ -29,9 +29,10 @@ from marginscope.system.memory import raise_if_out_of_memory
 # The trace and its check run at different batch sizes, so a map that depends on the size fails the check.
 _TRACED_EXAMPLES = 3
 _CHECKED_EXAMPLES = 2
-# A default batch has about this many numbers in its largest tensor. On a CPU it should stay near the cache.
-_BATCH_ENTRIES = {"cpu": 2**22}
-_ACCELERATOR_BATCH_ENTRIES = 2**26
+# The numbers in the largest tensor of a default batch. On a CPU it should stay near the cache, unless the
+# weights, which every batch reads, are larger.
+_FEWEST_CPU_ENTRIES, _MOST_CPU_ENTRIES = 2**20, 2**22
+_ACCELERATOR_ENTRIES = 2**26
 _LARGEST_BATCH = 1024
 
 
@@ -121,7 +122,9 @@ class Classifier(Runner):
     @cached_property
     def batch_size(self) -> int:
         largest = max(prod(node.shape) for node in self.trace.nodes) / _TRACED_EXAMPLES
-        entries = _BATCH_ENTRIES.get(self.device.type, _ACCELERATOR_BATCH_ENTRIES)
+        weights = sum(tensor.numel() for tensor in self._own.values())
+        on_cpu = min(max(weights, _FEWEST_CPU_ENTRIES), _MOST_CPU_ENTRIES)
+        entries = on_cpu if self.device.type == "cpu" else _ACCELERATOR_ENTRIES
         return int(min(max(entries / largest, 2), _LARGEST_BATCH))
 
     def check_takes(self, x: Inputs) -> None:

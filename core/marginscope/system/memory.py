@@ -4,7 +4,10 @@ import gc
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import TypeVar
+
+import numpy as np
 
 _Result = TypeVar("_Result")
 # Only for CUDA's allocator has torch an error type, and TorchScript drops it.
@@ -32,6 +35,15 @@ def tolerating(*kinds: type[Exception]) -> Iterator[None]:
         yield
     except kinds as error:
         raise_if_out_of_memory(error)
+
+
+@cache
+def reuse_freed_memory() -> None:
+    """Keeps glibc from handing each batch's memory back to the system, which must clear it for the next.
+
+    It holds on to twice the largest block of under 32 MiB that was ever freed (see `man mallopt`).
+    """
+    np.empty(31 * 2**20, np.uint8)
 
 
 def row_slices(shape: Sequence[int], most_values: int) -> Iterator[slice]:
