@@ -40,7 +40,7 @@ def infer(model: nn.Module, x: Tensor, batch_size: int) -> None:
 
 def compare(name: str, model: nn.Module, x: Tensor) -> Result:
     y, some = torch.arange(len(x)) % 2, x[:16]
-    if name == "ResNet-50":
+    if name.startswith("ResNet-50"):
         some = some.contiguous(memory_format=torch.channels_last)
     sizes = on_one_core({str(size): partial(infer, model.eval(), some, size) for size in (4, 16)}, repeats=1)
     size, turns, start = int(min(sizes, key=sizes.__getitem__)), list[float](), time.process_time()
@@ -56,4 +56,8 @@ def compare(name: str, model: nn.Module, x: Tensor) -> Result:
 
 
 def run() -> Iterator[Result]:
-    return (compare(*case) for case in models())
+    for name, model, x in models():
+        yield compare(name, model, x)
+        if name == "ResNet-50":
+            nn.init.normal_(model.get_parameter("fc.weight"), std=0.01)
+            yield compare(f"{name} again, with only its head changed", model, x)

@@ -17,6 +17,7 @@ import marginscope as ms
 from benchmarks.timing import Result, cache, on_one_core
 from marginscope.measuring.preparing import prepared
 from marginscope.models.building import build_model
+from marginscope.network import known_norms
 from marginscope.specs.model import AlexNetSpec, MlpSpec, ResNetSpec
 
 _BATCH_SIZES = (16, 32, 64, 128, 512)
@@ -97,7 +98,13 @@ def default_measure(
     model: nn.Module, init: nn.Module, train: int, test: int, repeats: int
 ) -> tuple[float, str]:
     x, y = crops(train + test)
-    snapshot = partial(ms.measure, model, (x[:train], y[:train]), (x[train:], y[train:]), init=init)
+
+    def snapshot(max_examples: int | None = None) -> None:
+        known_norms.forget()  # as if training had changed every layer
+        ms.measure(
+            model, (x[:train], y[:train]), (x[train:], y[train:]), init=init, max_examples=max_examples
+        )
+
     # The first call imports the library.
     snapshot(max_examples=8)
     return against(snapshot, best_pass(model, x), repeats)

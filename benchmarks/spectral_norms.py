@@ -18,6 +18,7 @@ from torch.nn import functional
 
 from benchmarks.timing import Result, cache, side_by_side
 from marginscope.models.building import build_model
+from marginscope.network import known_norms
 from marginscope.network.chain import ChainLayer
 from marginscope.network.classifier import Classifier
 from marginscope.network.lanczos import TOLERANCE
@@ -38,6 +39,7 @@ def resnet_18(weights: str | None) -> list[Operator]:
 
 
 def ours(operator: Operator) -> float:
+    known_norms.forget()
     return linear_norm(ChainLayer.of(operator)).value
 
 

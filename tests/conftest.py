@@ -5,6 +5,7 @@ import gc
 import os
 import re
 import shutil
+import sys
 import tempfile
 
 import pytest
@@ -42,6 +43,13 @@ def pytest_itemcollected(item):
 
 def pytest_collection_finish():
     gc.freeze()  # or each full collection would walk everything that the tests imported
+
+
+@pytest.fixture(autouse=True)
+def without_known_norms():
+    """Seeded tests draw the same weights, and each should iterate for itself."""
+    if known_norms := sys.modules.get("marginscope.network.known_norms"):
+        known_norms.forget()
 
 
 def open_store(home, database_url=None):

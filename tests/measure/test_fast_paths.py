@@ -2,16 +2,23 @@
 
 import copy
 import tracemalloc
+from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
+from torch.func import functional_call
 from torch.utils.data import DataLoader, default_collate
 
 import marginscope as ms
-from marginscope.network import spectral_norm
-from marginscope.network.lanczos import largest_eigenvalue
-from marginscope.network.operators import Convolution
+from marginscope.measuring.preparing import prepared
+from marginscope.network import known_norms, spectral_norm
+from marginscope.network.along_weights import AlongWeights
+from marginscope.network.chain import Block, ChainLayer
+from marginscope.network.lanczos import RISK, largest_eigenvalue
+from marginscope.network.operators import Convolution, TransposedConvolution
 from marginscope.network.patch_products import on_patches
 from tests.measure.models import Custom, Residual, examples, log10s, mlp, trained_batch_norms
 
@@ -81,6 +88,7 @@ def test_layers_on_patches_keep_their_norms_with_biases_shortcuts_and_reshapes(m
             module.running_mean *= 0.05
 
     def norms():
+        known_norms.forget()
         layers = ms.measure(model, examples(16, 12, 12, count=3), measures=[]).layers
         return [value for layer in layers for value in (layer.spectral_norm, layer.spectral_norm_affine)]
 
@@ -88,6 +96,99 @@ def test_layers_on_patches_keep_their_norms_with_biases_shortcuts_and_reshapes(m
     monkeypatch.setattr(spectral_norm, "on_patches", lambda _: None)
     assert len(fast) == 16
     assert fast == pytest.approx(norms(), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("product", "norm", "shape"),
+    [
+        (nn.Linear, nn.BatchNorm1d, (3,)),
+        (partial(nn.Conv1d, kernel_size=1), nn.BatchNorm1d, (3, 3)),
+        (partial(nn.Conv2d, kernel_size=3, padding=1), nn.BatchNorm2d, (3, 3, 3)),
+        (partial(nn.Conv3d, kernel_size=1, bias=False), nn.BatchNorm3d, (3, 3, 3, 3)),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_the_derivative_along_the_weights_is_that_of_plain_forward_mode(product, norm, shape):
+    """In a report, finite differences would quietly stand in for a wrong one."""
+    layers = [norm(3), product(3, 3), norm(3, eps=0.3), nn.ReLU(), product(3, 3), norm(3)]
+    model, x = trained_batch_norms(nn.Sequential(*layers)).eval(), torch.randn(3, *shape)
+    with torch.no_grad(), forward_ad.dual_level():
+        duals = {name: forward_ad.make_dual(one.data, one.clone()) for name, one in model.named_parameters()}
+        expected = forward_ad.unpack_dual(functional_call(model, duals, x))
+        with AlongWeights(duals.values()):
+            found = forward_ad.unpack_dual(functional_call(model, duals, x))
+    torch.testing.assert_close(tuple(found), tuple(expected))
+
+
+def test_a_batch_grows_with_the_weights_that_it_must_repay():
+    def sizes(hidden):
+        layers = [nn.Conv2d(1, 16, 1), nn.AvgPool2d(4), nn.Flatten(), nn.Linear(1024, hidden)]
+        with prepared(nn.Sequential(*layers), {"train": examples(1, 32, 32)}) as (context, _):
+            return context.classifier.batch_size, context.classifier.backward_batch_size
+
+    assert [sizes(hidden) for hidden in (3, 2048, 8192)] == [(64, 64), (128, 64), (256, 64)]
+
+
+@pytest.fixture
+def iterations(monkeypatch):
+    sizes = []
+
+    def counted(multiply, size, *others):
+        sizes.append(size)
+        return largest_eigenvalue(multiply, size, *others)
+
+    monkeypatch.setattr(spectral_norm, "largest_eigenvalue", counted)
+    return sizes
+
+
+def test_only_a_layer_that_has_changed_is_iterated_again(iterations):
+    layers = [*conv(2, 3), nn.ReLU(), *conv(3, 4), nn.Flatten(), nn.Linear(4 * 25, 3)]
+    model, data = trained_batch_norms(nn.Sequential(*layers)), examples(2, 5, 5)
+    ms.measure(model, data)
+    # The linear, the affine and the module's own norm of each convolution.
+    assert sorted(iterations) == [50, 50, 51, 75, 75, 76]
+    for tensor, again in [
+        (model[-1].weight, []),
+        (model[0].weight, [50, 50, 51]),
+        (model[1].bias, [51]),
+        (model[4].running_var, [75, 76]),
+    ]:
+        iterations.clear()
+        tensor.data.view(-1)[-1] += 0.5  # which no version counter sees
+        report = ms.measure(model, data)
+        assert sorted(iterations) == again
+        known_norms.forget()
+        assert report.to_dict() == ms.measure(model, data).to_dict()
+
+
+def test_equal_weights_in_another_setting_do_not_share_a_norm(iterations):
+    padded = Convolution(
+        torch.randn(2, 2, 3, 3).double(), (2, 4, 6), (2, 4, 6), (1, 1), ((1, 1),) * 2, (1, 1), 1
+    )
+    others = [
+        replace(padded, mode="circular"),
+        replace(padded, padding=((2, 0), (1, 1))),
+        replace(padded, in_shape=(2, 6, 4), out_shape=(2, 6, 4)),
+        padded.with_weight(padded.weight.mT),
+        TransposedConvolution.of(padded),
+        TransposedConvolution.of(replace(padded, padding=((2, 0), (1, 1)))),
+    ]
+    layers = [ChainLayer.of(one) for one in (padded, *others)]
+    for row, column in [(0, 1), (1, 0)]:
+        blocks = (Block(0, 0, padded, padded), Block(row, column, others[0], others[0]))
+        layers.append(ChainLayer("", blocks, (None,) * (row + 1)))
+    for layer in layers:
+        matrix = layer.multiply(torch.eye(sum(layer.in_sizes)).double())
+        expected = float(torch.linalg.matrix_norm(matrix, 2))
+        assert spectral_norm.linear_norm(layer).value == pytest.approx(expected, rel=1e-5)
+    assert len(iterations) == len(layers)
+
+
+def test_a_norm_found_at_a_higher_risk_does_not_serve_a_bound(iterations):
+    layer = ChainLayer.of(Convolution(torch.randn(2, 2, 3), (2, 9), (2, 7), (1,), ((0, 0),), (1,), 1))
+    for risk in (1e-3, RISK, RISK):
+        spectral_norm.linear_norm(layer, risk)
+    assert len(iterations) == 2
 
 
 def test_one_value_above_many_equal_ones_is_not_missed():

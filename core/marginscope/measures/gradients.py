@@ -16,8 +16,6 @@ from marginscope.network.tangent import differentiable_kernels
 from marginscope.results import Split
 from marginscope.results.reasons import UnavailableError
 
-# A backward pass keeps every activation, where the batch size was chosen for the largest alone.
-_BATCH_DIVISOR = 4
 _CHECKED_EXAMPLES = 16
 _TOLERANCE = 2e-3
 # Values often lie exactly on a kink, as where a max-pool meets a blank background. The check steps off it.
@@ -34,7 +32,7 @@ class AtPlace(NamedTuple):
 def backward_batches(context: Context, split: Split) -> Iterator[tuple[Inputs, Tensor]]:
     """Inputs, with a row (y, j) for each: its label and its top other class."""
     rivals, start = torch.from_numpy(context.evaluation(split).rivals).long(), 0
-    size = max(context.classifier.batch_size // _BATCH_DIVISOR, 2)
+    size = context.classifier.backward_batch_size
     for batch, labels in context.read(split):
         classes = torch.stack([labels, rivals[start : start + len(labels)]], dim=1)
         yield from zip(batch.split(size), classes.split(size), strict=True)

@@ -50,9 +50,8 @@ class AlongWeights(TorchFunctionMode):
         y = functional.batch_norm(x, mean, variance, weight, None if bias is None else _primal(bias), eps=eps)
         if t is None:
             return make_dual(y, y.clone())
-        return make_dual(
-            y, functional.batch_norm(t, torch.zeros_like(mean), variance, weight, eps=eps).add_(y)
-        )
+        scale = (weight * (variance + eps).rsqrt()).view(-1, *[1] * (x.ndim - 2))
+        return make_dual(y, torch.addcmul(y, t, scale))
 
 
 def _primal(dual: Tensor) -> Tensor:

@@ -121,10 +121,17 @@ class Classifier(Runner):
 
     @cached_property
     def batch_size(self) -> int:
-        largest = max(prod(node.shape) for node in self.trace.nodes) / _TRACED_EXAMPLES
         weights = sum(tensor.numel() for tensor in self._own.values())
-        on_cpu = min(max(weights, _FEWEST_CPU_ENTRIES), _MOST_CPU_ENTRIES)
-        entries = on_cpu if self.device.type == "cpu" else _ACCELERATOR_ENTRIES
+        return self._examples_in(min(max(weights, _FEWEST_CPU_ENTRIES), _MOST_CPU_ENTRIES))
+
+    @cached_property
+    def backward_batch_size(self) -> int:
+        """Smaller, as a backward pass keeps every layer's values."""
+        return max(self._examples_in(_MOST_CPU_ENTRIES) // 4, 2)
+
+    def _examples_in(self, cpu_entries: int) -> int:
+        largest = max(prod(node.shape) for node in self.trace.nodes) / _TRACED_EXAMPLES
+        entries = cpu_entries if self.device.type == "cpu" else _ACCELERATOR_ENTRIES
         return int(min(max(entries / largest, 2), _LARGEST_BATCH))
 
     def check_takes(self, x: Inputs) -> None:

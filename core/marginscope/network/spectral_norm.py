@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import hypot
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from marginscope.network.chain import Block, ChainLayer
 from marginscope.network.entry_norms import safe_divisor
+from marginscope.network.known_norms import remembered
 from marginscope.network.lanczos import RISK, TOLERANCE, largest_eigenvalue
 from marginscope.network.operators import Convolution, Dense, Diagonal, Operator
 from marginscope.network.patch_products import on_patches
@@ -138,9 +140,17 @@ def _iterated_norm(layer: ChainLayer, bias: Tensor | None, carries_one: bool, ri
     operators = [block.operator for block in layer.blocks]
     scale = max(float(carries_one), safe_divisor(operators, *([] if bias is None else [bias])))
     operators = [op.with_weight((op.weight if scale == 1 else op.weight / scale).float()) for op in operators]
-    operators, column = _fastest(layer, operators, None if bias is None else bias / scale)
+    given = (operators, None if bias is None else bias / scale, carries_one / scale, risk)
+    places = [(block.row, block.column) for block in layer.blocks]
+    return scale * remembered(partial(_by_lanczos, layer, *given), places, *given)
+
+
+def _by_lanczos(
+    layer: ChainLayer, operators: list[Operator], bias: Tensor | None, one: float, risk: float
+) -> float:
+    """The layer only says where the operators go."""
+    operators, column = _fastest(layer, operators, bias)
     inputs, outputs = sum(layer.in_sizes), sum(layer.out_sizes)
-    one = carries_one / scale
 
     def forward(x: Tensor) -> Tensor:
         y = layer.multiply(x[None, :inputs].float(), operators)[0]
@@ -152,7 +162,7 @@ def _iterated_norm(layer: ChainLayer, bias: Tensor | None, carries_one: bool, ri
 
     size = min(inputs, outputs) + (bias is not None)
     first, second = (forward, backward) if inputs <= outputs else (backward, forward)
-    return scale * largest_eigenvalue(lambda v: second(first(v)).double(), size, layer.device, risk) ** 0.5
+    return largest_eigenvalue(lambda v: second(first(v)).double(), size, layer.device, risk) ** 0.5
 
 
 def _fastest(
