@@ -63,7 +63,6 @@ def prepared(
     module = unwrap(model)
     check_class_names(data, None if unpack else module)
     init = _state_of(init, module)
-    reuse_freed_memory()
     with isolated(module):
         sources = {
             s: source_of(given, max_examples, Unpacker(s, module, unpack)) for s, given in data.items()
@@ -78,6 +77,7 @@ def prepared(
             for split, source in sources.items()
         }
         readers, limit = {}, BatchLimit(max(min(wanted[split], sizes[split]) for split in sources))
+        reuse_freed_memory(int(limit.size) * classifier.largest_entries * classifier.dtype.itemsize)
         for split, source in sources.items():
             source.precision = precision
             readers[split] = partial(

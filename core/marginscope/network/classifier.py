@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import compress
-from math import prod
+from math import ceil, prod
 from typing import Any
 
 import torch
@@ -129,10 +129,14 @@ class Classifier(Runner):
         """Smaller, as a backward pass keeps every layer's values."""
         return max(self._examples_in(_MOST_CPU_ENTRIES) // 4, 2)
 
+    @cached_property
+    def largest_entries(self) -> int:
+        """Those of one example, in the largest tensor of a pass."""
+        return ceil(max(prod(node.shape) for node in self.trace.nodes) / _TRACED_EXAMPLES)
+
     def _examples_in(self, cpu_entries: int) -> int:
-        largest = max(prod(node.shape) for node in self.trace.nodes) / _TRACED_EXAMPLES
         entries = cpu_entries if self.device.type == "cpu" else _ACCELERATOR_ENTRIES
-        return int(min(max(entries / largest, 2), _LARGEST_BATCH))
+        return int(min(max(entries / self.largest_entries, 2), _LARGEST_BATCH))
 
     def check_takes(self, x: Inputs) -> None:
         try:

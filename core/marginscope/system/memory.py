@@ -4,7 +4,6 @@ import gc
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from typing import TypeVar
 
 import numpy as np
@@ -13,6 +12,8 @@ _Result = TypeVar("_Result")
 # Only for CUDA's allocator has torch an error type, and TorchScript drops it.
 # These are of that allocator, the CPU, MPS, the driver and its libraries.
 _TORCHS_WORDS = ("can't allocate memory", " out of memory", "_ALLOC_FAILED", "_ALLOCATION_FAILED")
+# About so many times its largest tensor is what a batch takes, in a pass that carries a derivative.
+_TENSORS_AT_ONCE = 16
 _TRIED_ALL = "Batches of one example did not fit either."
 
 
@@ -37,13 +38,12 @@ def tolerating(*kinds: type[Exception]) -> Iterator[None]:
         raise_if_out_of_memory(error)
 
 
-@cache
-def reuse_freed_memory() -> None:
-    """Keeps glibc from handing each batch's memory back to the system, which must clear it for the next.
+def reuse_freed_memory(tensor_bytes: int) -> None:
+    """Keeps glibc from handing a batch's tensors back to the system, which must clear them for the next.
 
     It holds on to twice the largest block of under 32 MiB that was ever freed (see `man mallopt`).
     """
-    np.empty(31 * 2**20, np.uint8)
+    np.empty(min(_TENSORS_AT_ONCE // 2 * tensor_bytes, 31 * 2**20), np.uint8)
 
 
 def row_slices(shape: Sequence[int], most_values: int) -> Iterator[slice]:
