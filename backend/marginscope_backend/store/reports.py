@@ -20,7 +20,7 @@ from marginscope.errors import NotFoundError
 from marginscope.report import Report
 from marginscope.results import SPLITS, Examples, Layer, Measure
 from marginscope_backend.store import tables as t
-from marginscope_backend.store.bounds import keep_missing
+from marginscope_backend.store.bounds import KEPT, keep_missing
 from marginscope_backend.store.database import upsert
 from marginscope_backend.store.fields import index_measures
 from marginscope_backend.store.snapshot_parts import (
@@ -32,7 +32,7 @@ from marginscope_backend.store.snapshot_parts import (
     read_own_layers,
     summary_of,
 )
-from marginscope_backend.store.snapshots import LAST, StoredSnapshot, parts_behind, read_histories
+from marginscope_backend.store.snapshots import LAST, parts_behind, read_histories
 from marginscope_backend.store.tables import metadata, runs
 
 # The arrays that stay the same from one snapshot to the next.
@@ -273,8 +273,8 @@ def derive_missing(connection: Connection) -> None:
         _index_last_snapshot(connection, run_id)
 
 
-def _index_last_snapshot(connection: Connection, run_id: str) -> list[StoredSnapshot]:
-    """A diverged run is left with no errors and no numbers."""
+def _index_last_snapshot(connection: Connection, run_id: str) -> dict[float, dict[str, Measure]]:
+    """Returns its numbers, by its epoch. A diverged run is left with no errors and no numbers."""
     histories, stale = read_histories(connection, [run_id], LAST, **parts_behind("all"))
     for snapshot, key in stale:
         values = safetensors.load(
@@ -287,7 +287,7 @@ def _index_last_snapshot(connection: Connection, run_id: str) -> list[StoredSnap
     errors = {name: getattr(last[0], name) if last else None for name in ERRORS}
     connection.execute(update(runs).filter_by(id=run_id).values(derived=plain, **errors))
     index_measures(connection, run_id, derived | measures)
-    return last
+    return {one.epoch: derived | one.derived(name for name in KEPT if name not in derived) for one in last}
 
 
 def _lock_run(connection: Connection, run_id: str) -> None:
