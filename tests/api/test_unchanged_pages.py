@@ -1,7 +1,7 @@
 """A page of runs is kept by clients, and its runs by the server, only while they are unchanged."""
 
-from marginscope_backend.api.routes import runs as routes
 from marginscope_backend.store import jobs, reports
+from marginscope_backend.store.memo import Memo
 from tests.api.helpers import report_with, submit, work_on
 
 
@@ -45,11 +45,12 @@ def test_a_page_is_sent_anew_after_any_change_and_shows_it(api, store):
         assert ask().content == page.content
 
 
-def test_the_runs_that_the_server_keeps_take_limited_room(api, monkeypatch):
-    monkeypatch.setattr(routes, "_written", {})
-    monkeypatch.setattr(routes, "_MOST_WRITTEN", 2)
-    run = submit(api)
-    for notes in ("a", "b", "c", "long" * 10_000):
-        api.patch(f"/runs/{run}", json={"notes": notes})
-        assert api.get("/runs").json()["items"][0]["notes"] == notes
-    assert len(routes._written) == 1
+def test_a_memo_holds_one_version_of_a_key_within_its_room():
+    memo = Memo(most_bytes=10)
+    for key, version in (("a", 1), ("a", 2), ("b", 1)):
+        memo.put(key, version, f"{key}{version}", 5)
+    assert [memo.get("a", 1), memo.get("b", 1), memo.get("a", 2)] == [None, "b1", "a2"]
+    memo.put("c", 1, "c1", 1)
+    assert [memo.get("a", 2), memo.get("b", 1), memo.get("c", 1)] == ["a2", None, "c1"]
+    memo.put("d", 1, "d1", 11)
+    assert memo.get("d", 1) is None

@@ -10,7 +10,9 @@ from marginscope.catalog import BOUNDS, MEASURES
 from marginscope.results import Measure
 from marginscope_backend.queries.lines import spread
 from marginscope_backend.store.bounds import KEPT
-from marginscope_backend.store.reports import save_report, save_scalars
+from marginscope_backend.store.reports import drop_after, save_report, save_scalars
+from marginscope_backend.store.runs import create_run, new_id
+from marginscope_backend.store.snapshots import read_histories
 from marginscope_backend.store.tables import bounds, runs
 from tests.analysis.reports import LAYERS, deep_report, make_report, normal
 
@@ -247,3 +249,41 @@ def test_kept_bounds_equal_those_that_are_computed_on_request(get, store, add_ru
         with store.write() as connection:
             assert connection.execute(delete(bounds).where(lost)).rowcount == count
         assert get("/compare/bounds", **asked) == kept
+
+
+def test_bounds_at_other_choices_follow_every_change_of_a_run(get, store, add_run):
+    run = add_run({0: make_report([-1.0, 0.0]), 1: deep_report(normal(50))}, status="running")
+    for change in (
+        lambda connection: None,
+        lambda connection: save_report(connection, run, 1, make_report([3.0, 4.0], [1.0])),
+        lambda connection: save_report(connection, run, 2, deep_report(normal(60))),
+        lambda connection: drop_after(connection, run, 1),
+    ):
+        with store.write() as connection:
+            change(connection)
+        epochs = [snapshot["epoch"] for snapshot in get(f"/runs/{run}/snapshots")["items"]]
+        for choice in ({"quantile": 0.5}, {"quantile": 0.9}, {"delta": 0.2}):
+            *panels, _, gamma = get("/compare/bounds", run=run, **choice)["panels"]
+            exact = [get(f"/runs/{run}/bounds", epoch=epoch, **choice) for epoch in epochs]
+            for panel in panels:
+                assert panel["runs"][0]["x"] == epochs
+                assert panel["runs"][0]["log10"] == pytest.approx([e[panel["name"]]["log10"] for e in exact])
+            history = get("/compare/history", run=run, name="gamma", quantile=choice.get("quantile", 0.1))
+            assert gamma == history["panels"][0]
+    with store.write() as connection:
+        connection.execute(delete(runs))
+    assert get("/compare/bounds", run=run, quantile=0.5)["panels"][0]["runs"][0]["code"] == "no_run"
+
+
+def test_sqlite_reads_the_summaries_of_many_runs_by_their_ids(sqlite_store):
+    with sqlite_store.write() as connection:
+        ids = [new_id() for _ in range(50)]
+        for run in ids:
+            create_run(connection, run, [], name="run", source="tracked", status="finished")
+            save_report(connection, run, 0, make_report([1.0]))
+        sent = []
+        event.listen(connection, "before_cursor_execute", lambda *call: sent.append(call[2:4]))
+        read_histories(connection, ids, splits=["train"])
+        statement, values = sent[-1]
+        [step] = connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {statement}", values)
+    assert "per_example" in step.detail and "(run_id=?" in step.detail

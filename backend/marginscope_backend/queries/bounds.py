@@ -9,22 +9,30 @@ from typing import Annotated
 
 from fastapi import Query
 
-from marginscope.analysis.bounds import DEFAULT_DELTA, MEASURES_BEHIND_BOUNDS, check_bound
+from marginscope.analysis.bounds import DEFAULT_DELTA, MEASURES_BEHIND_BOUNDS, BoundInputs, check_bound
 from marginscope.analysis.certificate import DELTA_PRIME, DESIGNS, confidence
 from marginscope.analysis.summary import DEFAULT_QUANTILE, LADDER, ladder_step
 from marginscope.catalog import BOUNDS
-from marginscope.results import MARGIN, Bound
+from marginscope.results import MARGIN, Bound, Measure
+from marginscope.results.reasons import Reason
 from marginscope_backend.queries.histories import series_value
 from marginscope_backend.queries.lines import Comparison, Points, available
 from marginscope_backend.schemas import compare as sent
 from marginscope_backend.schemas import parameters as p
 from marginscope_backend.schemas.snapshots import BoundValue, because
 from marginscope_backend.store import Store
-from marginscope_backend.store.history import load_series, load_snapshot
-from marginscope_backend.store.snapshots import RunHistory, When
+from marginscope_backend.store.history import Series, load_series, load_snapshot, versions_of
+from marginscope_backend.store.memo import Memo
+from marginscope_backend.store.snapshots import RunHistory, StoredSnapshot, When
 
 _BOUNDS = Query(alias="name", description="Of the catalogue's `bounds`. By default all.")
 BoundNames = Annotated[tuple[p.Name, ...], _BOUNDS]
+
+# A snapshot with what no γ or δ changes: its inputs to the bounds, and its test error.
+_Prepared = tuple[StoredSnapshot, BoundInputs, Measure]
+# Reading those takes most of a chart's time, and people try one γ after another.
+_prepared = Memo[list[_Prepared]](most_bytes=2**27)
+_SNAPSHOT_BYTES, _LAYER_BYTES = 17_000, 500
 
 
 def get_bounds(
@@ -56,14 +64,48 @@ def compare_bounds(
     for (run, name), series in kept.items():
         found[name][run] = series
     others = [run for run in compared.runs if any((run, name) not in kept for name in drawn)]
-    for run, history in _load(replace(compared, runs=others), "all").items() if others else ():
-        why, snapshots = history.why, history.snapshots
-        ats = {s.epoch: (s.bound_inputs(s.test_error), s.ramp(quantile)) for s in snapshots}
-        for name in names:
-            found[name][run] = why or {x: at.bound(name, ramp, delta) for x, (at, ramp) in ats.items()}
-        for name in ("test_error", "gamma"):
-            found[name][run] = why or {s.epoch: series_value(s, name, quantile) for s in snapshots}
+    for run, own in _across_epochs(replace(compared, runs=others)).items() if others else ():
+        lines = {} if isinstance(own, Reason) else _lines(own, names, quantile, delta)
+        for name in drawn:
+            found[name][run] = own if isinstance(own, Reason) else lines[name]
     return sent.Histories(panels=[compared.panel(name, found[name]) for name in drawn])
+
+
+def _across_epochs(compared: Comparison) -> dict[str, list[_Prepared] | Reason]:
+    versions = {run: (compared.store, own) for run, own in versions_of(compared.store, compared.runs).items()}
+    found: dict[str, list[_Prepared] | Reason] = {
+        run: own for run, version in versions.items() if (own := _prepared.get(run, version))
+    }
+    lacking = [run for run in compared.runs if run not in found]
+    for run, history in _load(replace(compared, runs=lacking), "all").items() if lacking else ():
+        own = list(map(_prepare, history.snapshots))
+        found[run] = history.why or own
+        if own and run in versions:
+            size = sum(_SNAPSHOT_BYTES + _LAYER_BYTES * len(s.layers) for s in history.snapshots)
+            _prepared.put(run, versions[run], own, size)
+    return found
+
+
+def _prepare(snapshot: StoredSnapshot) -> _Prepared:
+    at = replace(snapshot.bound_inputs(snapshot.test_error), itemized=False)
+    return snapshot, at, series_value(snapshot, "test_error", 0)
+
+
+def _lines(own: list[_Prepared], names: Sequence[str], quantile: float, delta: float) -> dict[str, Series]:
+    snapshots, inputs, test_errors = zip(*own, strict=True)
+    ramps = [snapshot.ramp(quantile) for snapshot in snapshots]
+    lines = {
+        name: [at.bound(name, ramp, delta) for at, ramp in zip(inputs, ramps, strict=True)] for name in names
+    }
+    gammas = [
+        Measure.of(ramp.gamma) if ramp else series_value(snapshot, "gamma", quantile)
+        for snapshot, ramp in zip(snapshots, ramps, strict=True)
+    ]
+    epochs = [snapshot.epoch for snapshot in snapshots]
+    return {
+        name: Series.of(epochs, line)
+        for name, line in (lines | {"test_error": test_errors, "gamma": gammas}).items()
+    }
 
 
 def compare_bounds_across_gamma(

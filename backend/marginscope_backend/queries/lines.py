@@ -70,8 +70,7 @@ def _line(run: str, points: Points) -> Line:
     if isinstance(points, Reason):
         return Line(run=run, x=[], values=[], log10=[], basis="unavailable", **because(points))
     if isinstance(points, dict):
-        columns = zip(*((m.value, m.log10, m.basis, m.reason, m.code) for m in points.values()), strict=True)
-        points = Series(list(points), *columns)
+        points = Series.of(list(points), points.values())
     codes = dict(zip(points.reasons, points.codes, strict=True))
     reasons = [reason for reason in codes if reason][:_MOST_REASONS]
     reasons = [one for one in reasons if not any(one in other for other in reasons if other != one)]

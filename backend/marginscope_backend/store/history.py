@@ -1,6 +1,6 @@
 """What queries read of stored runs: their histories, single measures across epochs, or one whole snapshot."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -16,7 +16,7 @@ from marginscope.catalog import QUANTITIES
 from marginscope.catalog.quantities import DYNAMICS
 from marginscope.errors import NotFoundError
 from marginscope.report import Report
-from marginscope.results import MARGIN, Basis, Split
+from marginscope.results import MARGIN, Basis, Measure, Split
 from marginscope.results.reasons import Code, Reason, UnavailableError
 from marginscope_backend.store import Store, reports
 from marginscope_backend.store import tables as t
@@ -43,7 +43,7 @@ _MOST_JOINS = 6  # more would take PostgreSQL long to plan
 
 # Building these for each request would take longer than running them.
 _COMPARED = runs.c.id.in_(bindparam("runs", expanding=True))
-_VERSIONS = select(*runs.c["number", "revision", "status", "reason"]).where(_COMPARED)
+_VERSIONS = select(*runs.c["id", "number", "revision", "status", "reason"]).where(_COMPARED)
 _BROKEN = select(runs.c.id).where(
     _COMPARED,
     (runs.c.status == "diverged")
@@ -116,6 +116,10 @@ class Series(NamedTuple):
     bases: Sequence[Basis] = ()
     reasons: Sequence[str | None] = ()
     codes: Sequence[Code | None] = ()
+
+    @classmethod
+    def of(cls, x: Sequence[float], measures: Iterable[Measure]) -> "Series":
+        return cls(x, *zip(*[(m.value, m.log10, m.basis, m.reason, m.code) for m in measures], strict=True))
 
 
 def load_series(
@@ -235,7 +239,8 @@ def run_rows(connection: Connection, run_ids: Collection[str]) -> Sequence[Row[A
     ).all()
 
 
-def versions_of(store: Store, run_ids: Collection[str]) -> list[tuple[Any, ...]]:
+def versions_of(store: Store, run_ids: Collection[str]) -> dict[str, tuple[Any, ...]]:
     """These change whenever a chart of the runs could. No number is ever given to a second run."""
     with store.read() as connection:
-        return sorted(map(tuple, connection.execute(_VERSIONS, {"runs": list(run_ids)}).all()))
+        found = connection.execute(_VERSIONS, {"runs": list(run_ids)}).all()
+    return {row[0]: row[1:] for row in sorted(map(tuple, found))}

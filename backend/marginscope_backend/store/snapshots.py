@@ -190,7 +190,8 @@ def read_histories(
     if splits:
         wanted = case((c.name == quantity, c.summary))
         query = select(c.split, c.name, c.undefined, c.summary_version, wanted)
-        query = query.where(c.name.in_({quantity, MARGIN}))
+        # For many runs, SQLite would take the index of the bare names, and so walk the whole store's rows.
+        query = query.where((c.name + "").in_({quantity, MARGIN}))
         query = query.order_by(c.position) if splits == "all" else query.where(c.split.in_(splits))
         for run_id, snapshot, (split, name, undefined, version, summary) in rows_of(query):
             snapshot.undefined[split, name] = undefined

@@ -51,6 +51,8 @@ class BoundInputs:
     # Why there are no margins, if there are none.
     margin_reason: str | None = None
     margin_code: Code | None = None
+    # Without it, a margin bound is its total alone, which is all that a line needs.
+    itemized: bool = True
 
     def bound(self, name: str, ramp: Ramp | None, delta: float = DEFAULT_DELTA) -> Bound:
         """`ramp` is None where γ(q) does not exist."""
@@ -96,6 +98,16 @@ class BoundInputs:
         if self.facts.width is None:
             raise UnavailableError(*self.facts.why_no_chain)
         return math.log(2 * self.facts.width)
+
+    @cached_property
+    def raised_data_norms(self) -> tuple[float, float]:
+        """The logarithms of 1 + ‖X‖₂ and of 2 + ‖X‖₂."""
+        data_norm = self.log10("data_norm")
+        return log10_sum([0, data_norm]), log10_sum([math.log10(2), data_norm])
+
+    @cached_property
+    def norm_risk(self) -> float:
+        return norm_risk(self.chain, self.facts)
 
     @cached_property
     def measured(self) -> _Norms:
@@ -167,7 +179,7 @@ def bartlett_fixed(at: BoundInputs, ramp: Ramp | None, delta: float) -> Bound:
     terms = {"ramp_risk": ramp.risk, "confidence": 3 * math.sqrt(-math.log(delta) / (2 * n))}
     complexity = log10_sum([math.log10(8 / n), log10_of(72 * math.log(n) * at.ln_2w) + ratio])
     reason = "The lemma fixes γ and the norms before the data is seen, and these were measured after."
-    return _assemble(terms, complexity, factors, ramp, reason, delta)
+    return _assemble(at, terms, complexity, factors, ramp, reason, delta)
 
 
 @_built_in("data_norm")
@@ -186,7 +198,7 @@ def lipschitz_floor(at: BoundInputs, ramp: Ramp | None, delta: float) -> Bound:
     ramp, lipschitz = at.needing(ramp), log10_lipschitz(at.chain, at.facts)
     factors, ratio = _factors(_Norms(lipschitz, lipschitz), at.log10("data_norm"), at.facts.n_train, ramp)
     reason = "The order of a lower bound on the Rademacher complexity: a yardstick, not an error bound."
-    return _assemble({}, ratio, factors, ramp, reason)
+    return _assemble(at, {}, ratio, factors, ramp, reason)
 
 
 @_built_in()
@@ -196,7 +208,7 @@ def fisher_rao_linear(at: BoundInputs, ramp: Ramp | None, delta: float) -> Bound
         raise UnavailableError("It holds only for linear networks without biases.")
     size = log10_of(facts.logit_rms * math.sqrt(facts.input_dimension / facts.n_train))
     reason = "Constants and the confidence term are dropped, and the norm was measured after training."
-    return _assemble({"ramp_risk": ramp.risk}, size - math.log10(ramp.gamma), {}, ramp, reason)
+    return _assemble(at, {"ramp_risk": ramp.risk}, size - math.log10(ramp.gamma), {}, ramp, reason)
 
 
 @_built_in()
@@ -221,13 +233,13 @@ def _lemma_a9(at: BoundInputs, ramp: Ramp, delta: float, norms: _Norms) -> Bound
     n = max(1, at.facts.n_train - repeats)
     if ramp.gamma > n:
         raise UnavailableError(f"The lemma covers γ up to n = {n}, and γ is {ramp.gamma:.4g}.")
-    data_norm, risk = at.log10("data_norm"), norm_risk(at.chain, at.facts)
-    factors, ratio = _factors(norms, log10_sum([0, data_norm]), n, ramp)
+    (one_more, two_more), risk = at.raised_data_norms, at.norm_risk
+    factors, ratio = _factors(norms, one_more, n, ramp)
     complexity = log10_sum([math.log10(8 / n), log10_of(144 * math.log(n) * at.ln_2w) + ratio])
     logarithms = (
         -math.log(delta - risk if risk < delta else delta)
         + (math.log(2 * n) + factors["margin"] * _LN_10)
-        + 2 * log10_sum([math.log10(2), data_norm]) * _LN_10
+        + 2 * two_more * _LN_10
         + norms.price
     )
     terms = {
@@ -235,7 +247,7 @@ def _lemma_a9(at: BoundInputs, ramp: Ramp, delta: float, norms: _Norms) -> Bound
         "confidence": math.sqrt(9 / (2 * n) * logarithms),
     }
     remark = f"Repeated training inputs ({repeats:,}) do not count as draws." if repeats else None
-    bound = _assemble(terms, complexity, factors, ramp, remark, delta, "theorem")
+    bound = _assemble(at, terms, complexity, factors, ramp, remark, delta, "theorem")
     # No error is above 1, whatever was left unchecked.
     if bound.vacuous:
         return bound
@@ -248,7 +260,9 @@ def _lemma_a9(at: BoundInputs, ramp: Ramp, delta: float, norms: _Norms) -> Bound
 
 def _leading(at: BoundInputs, ramp: Ramp, norms: _Norms) -> Bound:
     factors, ratio = _factors(norms, at.log10("data_norm"), at.facts.n_train, ramp)
-    return _assemble({"ramp_risk": ramp.risk}, ratio, factors, ramp, "Constants and logarithms are dropped.")
+    return _assemble(
+        at, {"ramp_risk": ramp.risk}, ratio, factors, ramp, "Constants and logarithms are dropped."
+    )
 
 
 def _factors(norms: _Norms, data_norm: float, n: int, ramp: Ramp) -> tuple[dict[str, float], float]:
@@ -259,6 +273,7 @@ def _factors(norms: _Norms, data_norm: float, n: int, ramp: Ramp) -> tuple[dict[
 
 
 def _assemble(
+    at: BoundInputs,
     small_terms: dict[str, float],
     log10_complexity: float,
     factors: dict[str, float],
@@ -268,10 +283,13 @@ def _assemble(
     basis: Basis = "heuristic",
 ) -> Bound:
     logs = {name: log10_of(term) for name, term in small_terms.items()} | {"complexity": log10_complexity}
+    total = log10_sum(logs.values())
+    if not at.itemized:
+        return Bound.of_log10(total, basis, reason)
     order: list[str] = [name for name in ("ramp_risk", "complexity", "confidence") if name in logs]
     constants = round(log10_complexity - sum(factors.values()), 10) + 0.0
     return Bound(
-        **vars(Measure.of_log10(log10_sum(logs.values()), basis, reason)),
+        **vars(Measure.of_log10(total, basis, reason)),
         terms={name: small_terms.get(name, power_of_ten(log10_complexity)) for name in order},
         log10_terms={name: None if logs[name] == -math.inf else logs[name] for name in order},
         # A zero factor has no order of magnitude.

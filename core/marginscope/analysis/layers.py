@@ -47,7 +47,7 @@ def _logs(values: Iterable[float]) -> Floats:
 def log10_sum(logs: Iterable[float]) -> float:
     logs = list(logs)
     top = max(logs)
-    return top if top == -math.inf else top + math.log10(sum(10 ** (log - top) for log in logs))
+    return top if top == -math.inf else top + math.log10(sum([10 ** (log - top) for log in logs]))
 
 
 def log10_product(values: Iterable[float]) -> float:

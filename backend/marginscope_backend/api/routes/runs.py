@@ -17,15 +17,15 @@ from marginscope_backend.schemas.runs import (
 )
 from marginscope_backend.store import Connection, cloning, logs, run_extending, run_filters, run_queries, runs
 from marginscope_backend.store.idempotency import Once
+from marginscope_backend.store.memo import Memo
 
 router = APIRouter(prefix="/runs", tags=["runs"])
 
 _EXAMPLE = Body(examples=[{"data": {"dataset": "digits"}, "training": {"epochs": 20}}])
 _SORT = Query(description="A field, with `-` in front for descending. Runs without it come last.")
 
-# Runs as JSON, by their fingerprints. Most runs of a page that is polled stay as they were.
-_written: dict[bytes, bytes] = {}
-_MOST_WRITTEN, _LONGEST_WRITTEN = 2000, 2**15
+# Runs as JSON. Most runs of a page that is polled stay as they were.
+_written = Memo[bytes](most_bytes=2**24)
 
 
 @router.post("", status_code=201)
@@ -52,14 +52,11 @@ def list_runs(
         numbers, total = run_queries.page_of_runs(connection, selection, sort or "-number", *paging)
         marks = run_queries.fingerprints(connection, numbers)
         headers = headers_unless_held(request, (marks, total))
-        texts = {number: text for number in numbers if (text := _written.get(marks[number]))}
+        texts = {number: text for number in numbers if (text := _written.get(number, marks[number]))}
         changed = run_queries.read_runs(connection, [number for number in numbers if number not in texts])
-    if len(_written) + len(changed) > _MOST_WRITTEN:
-        _written.clear()
     for run in map(Run.model_validate, changed):
         texts[run.number] = text = run.model_dump_json().encode()
-        if len(text) <= _LONGEST_WRITTEN:
-            _written[marks[run.number]] = text
+        _written.put(run.number, marks[run.number], text, len(text))
     page = b'{"items":[%b],"total":%d}' % (b",".join(texts[number] for number in numbers), total)
     return Response(page, headers=headers, media_type="application/json")
 
