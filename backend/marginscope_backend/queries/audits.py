@@ -62,10 +62,11 @@ def list_suspects(store: Store, audit_id: str, choice: SuspectChoice) -> Suspect
 def _chosen(
     audited: Audited, flagged: bool | None, label: int | None, suggested: int | None
 ) -> NDArray[np.intp]:
-    found, places = audited.suspects, audited.suspects.ranking
+    """In the order of the ranking. Sorting these alone spares sorting all for the first page."""
+    found, places = audited.suspects, np.arange(len(audited.suspects.scores))
     for column, wanted in ((found.flagged, flagged), (found.labels, label), (found.suggested, suggested)):
         places = places if wanted is None else places[column[places] == wanted]
-    return places
+    return places[np.argsort(found.scores[places], kind="stable")]
 
 
 def _sources_and_inputs(
@@ -99,8 +100,11 @@ def get_findings(store: Store, audit_id: str) -> AuditFindings:
 @lru_cache(maxsize=3)
 def _findings(audited: Audited) -> AuditFindings:
     found = audited.suspects
-    confused = np.stack([found.labels, found.suggested], axis=1)[found.flagged]
-    pairs, counts = np.unique(confused[(confused >= 0).all(axis=1)], axis=0, return_counts=True)
+    confused = found.flagged & (found.labels >= 0) & (found.suggested >= 0)
+    # One number for each pair, since sorting rows takes far longer.
+    keys = found.labels[confused].astype(np.int64) << 32 | found.suggested[confused]
+    keys, counts = np.unique(keys, return_counts=True)
+    labels, suggested = np.divmod(keys, 2**32)
     top = np.argsort(-counts, kind="stable")[:_MOST_PAIRS]
     data_map = never_right = None
     if own := found.dynamics:
@@ -114,7 +118,7 @@ def _findings(audited: Audited) -> AuditFindings:
         flagged=int(found.flagged.sum()),
         never_right=never_right,
         class_names=audited.class_names,
-        pairs=[{"label": pairs[at, 0], "suggested": pairs[at, 1], "count": counts[at]} for at in top],
+        pairs=[{"label": labels[at], "suggested": suggested[at], "count": counts[at]} for at in top],
         data_map=data_map,
         notes=found.notes,
     )

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sqlalchemy import select
 
 from marginscope.analysis import suspects
 from marginscope.analysis.dynamics import Rows, shared_rows
@@ -22,13 +23,12 @@ from marginscope_backend.store.database import Store
 from marginscope_backend.store.dynamics import epochs_with
 from marginscope_backend.store.history import WholeSnapshot, load_snapshot
 from marginscope_backend.store.snapshot_parts import load_examples, load_margins
+from marginscope_backend.store.tables import runs, splits
 
 _MOST_EPOCHS = 16
 
-
-class _Trails(NamedTuple):
-    epochs: list[float]
-    margins: NDArray[np.float32]  # a row for each epoch, and NaN where it lacks the example
+# The examples' margins by epoch, with NaN where an epoch lacks the example.
+_Trails = dict[float, NDArray[np.float32]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +46,8 @@ class Audited:
     judged_in: NDArray[np.bool_]
 
     def margins_at(self, place: int) -> list[tuple[float, float]]:
-        epochs, margins = self.trails[int(self.judged_in[place])]
-        return [pair for pair in zip(epochs, margins[:, place].tolist(), strict=True) if np.isfinite(pair[1])]
+        trails = self.trails[int(self.judged_in[place])]
+        return [(epoch, float(row[place])) for epoch, row in trails.items() if np.isfinite(row[place])]
 
     def places_of(self, source_index: Sequence[int]) -> NDArray[np.intp]:
         """-1 for an example that was not audited."""
@@ -90,6 +90,10 @@ def _audited(store: Store, versions: tuple[tuple[Any, ...], ...], split: Audited
         found = of_rounds(snapshots)
     else:
         found = (suspects.of_held_out if split == "test" else suspects.of_training)(examples[0], facts)
+    trails = [
+        _trails(store, run_id, revision, split, own)
+        for (run_id, _, revision), own in zip(versions, examples, strict=True)
+    ]
     return Audited(
         found,
         split,
@@ -97,7 +101,7 @@ def _audited(store: Store, versions: tuple[tuple[Any, ...], ...], split: Audited
         ids[0],
         RunSpec.model_validate(first.spec) if first.spec else None,
         first.data_hash,
-        [_trails(store, run_id, split, own) for run_id, own in zip(ids, examples, strict=True)],
+        trails,
         examples[0].labels != found.labels,
     )
 
@@ -113,21 +117,28 @@ def of_rounds(snapshots: Sequence[WholeSnapshot]) -> Suspects:
     return replace(found, notes=[*found.notes, *suspects.on_a_weak_model(test, classes)])
 
 
-def _trails(store: Store, run_id: str, split: AuditedSplit, last: Examples) -> _Trails:
-    with store.read() as connection:
+def _trails(store: Store, run_id: str, revision: int, split: AuditedSplit, last: Examples) -> _Trails:
+    trails = {}
+    # Snapshots mostly share one set of examples, which is several times as large as their margins.
+    newest = select(splits.c.example_set).filter_by(run_id=run_id, split=split)
+    newest = newest.where(runs.c.id == splits.c.run_id, runs.c.last_snapshot_epoch == splits.c.epoch)
+    others: dict[str, tuple[Rows, Rows] | None] = {}
+    with store.read() as connection, np.errstate(over="ignore"):
+        # That of `last`, unless the run has changed since.
+        same = connection.scalar(newest.where(runs.c.revision == revision))
         every = epochs_with(connection, run_id, split)
         chosen = np.linspace(0, len(every) - 1, min(len(every), _MOST_EPOCHS)).round().astype(int)
-        trails = _Trails([every[at] for at in chosen], np.full((len(chosen), len(last)), np.nan, np.float32))
-        # Snapshots mostly share one set of examples, which is several times as large as their margins.
-        shared: dict[str, tuple[Rows, Rows] | None] = {}
-        for epoch, row in zip(*trails, strict=True):
+        for epoch in (every[at] for at in chosen):
             example_set, margins = load_margins(connection, run_id, epoch, split)
-            if example_set not in shared:
+            if example_set == same:
+                trails[epoch] = margins.astype(np.float32, copy=False)
+                continue
+            if example_set not in others:
                 examples = load_examples(connection, run_id, epoch, (split, MARGIN))[split]
                 own, theirs = shared_rows(last, examples)
                 agree = np.array_equal(last.labels[own], examples.labels[theirs])
-                shared[example_set] = (own, theirs) if agree else None
-            if rows := shared[example_set]:
-                with np.errstate(over="ignore"):
-                    row[rows[0]] = margins[rows[1]]
+                others[example_set] = (own, theirs) if agree else None
+            if rows := others[example_set]:
+                trails[epoch] = np.full(len(last), np.nan, np.float32)
+                trails[epoch][rows[0]] = margins[rows[1]]
     return trails
