@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from playwright.sync_api import Browser, expect
+from playwright.sync_api import Browser
 
 from benchmarks.stores import Place
 from benchmarks.timing import Result, side_by_side
@@ -20,6 +20,13 @@ _BRIEF = {
     "model": {"width": 8, "depth": 1},
     "training": {"batch_size": 2000, "learning_rate": 0.5},
 }
+# It looks at every frame. Playwright's own waiting pauses for up to half a second between its looks.
+_APPEARS = """async (selector) => {
+  const shows = () => document.querySelector(selector)?.checkVisibility();
+  while (!shows() && performance.now() < 120_000) await new Promise(requestAnimationFrame);
+  await new Promise(requestAnimationFrame);
+  return shows();
+}"""
 
 
 def run() -> list[Result]:
@@ -57,7 +64,7 @@ def _audits(place: Place) -> dict[str, str]:
 def _open(browser: Browser, url: str, awaited: str) -> None:
     with browser.new_page() as page:
         page.goto(url)
-        expect(page.locator(awaited).first).to_be_visible(timeout=120_000)
+        assert page.evaluate(_APPEARS, awaited), f"{url} shows no {awaited}."
 
 
 def _result(when: str, starts: list[dict[str, float]]) -> Result:

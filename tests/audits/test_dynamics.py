@@ -127,6 +127,18 @@ def test_imported_epochs_are_weighted_and_matched_by_their_index(api):
     assert "another order" in notes and "another order" in api.get(f"/runs/{shuffled}/per-example/aum").text
 
 
+def test_a_suspects_margins_are_its_own_whatever_examples_an_epoch_holds(api):
+    orders = {1: [2, 0], 2: [0, 1, 2], 3: [0, 1, 2]}
+    epochs, index = np.array([(epoch, at) for epoch, order in orders.items() for at in order]).T
+    logits = np.stack([10.0 * epochs + index, 0.0 * index], axis=1)
+    run_id, _ = imported(api, logits=logits, labels=0 * index, epoch=epochs, source_index=index)
+    audit = api.post(f"/runs/{run_id}/audit").json()
+    items = api.get(f"/audits/{audit['id']}/examples?inputs=true").json()["items"]
+    assert {item["source_index"]: item["margins"] for item in items} == {
+        at: [[epoch, 10 * epoch + at] for epoch, order in orders.items() if at in order] for at in range(3)
+    }
+
+
 def test_an_imported_test_split_is_audited_by_confident_learning(api):
     random = np.random.default_rng(1)
     y = random.integers(3, size=90)
