@@ -11,6 +11,7 @@ from marginscope_backend.api import routes
 from marginscope_backend.api.errors import handle_errors
 from marginscope_backend.api.guards import Guards
 from marginscope_backend.api.static import serve_frontend
+from marginscope_backend.api.turns import Turns
 from marginscope_backend.settings import OwnerAccess, Settings
 from marginscope_backend.store import Store
 
@@ -32,6 +33,7 @@ def create_app(store: Store | None = None, owner: OwnerAccess | None = None) -> 
     # On columns of digits, level 3 takes twice as long and saves 3%.
     app.add_middleware(GZipMiddleware, compresslevel=1)
     app.add_middleware(Guards)
+    app.add_middleware(Turns)
     handle_errors(app)
     for module in pkgutil.iter_modules(routes.__path__):
         app.include_router(import_module(f"{routes.__name__}.{module.name}").router, prefix="/api/v1")
