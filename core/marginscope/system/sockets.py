@@ -79,10 +79,11 @@ def _likely_callers() -> Iterator[int]:
 
 
 def _sockets_of(pid: int) -> frozenset[str]:
-    targets = []
-    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+    folder, targets = f"/proc/{pid}/fd", []
+    # Each of the owner's requests comes here, and pathlib takes twice as long.
+    for descriptor in os.listdir(folder):
         with suppress(FileNotFoundError):
-            targets.append(str(descriptor.readlink()))
+            targets.append(os.readlink(f"{folder}/{descriptor}"))
     return frozenset(target for target in targets if target.startswith("socket:"))
 
 
