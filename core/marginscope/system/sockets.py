@@ -79,11 +79,10 @@ def _likely_callers() -> Iterator[int]:
 
 
 def _sockets_of(pid: int) -> frozenset[str]:
-    folder, targets = f"/proc/{pid}/fd", []
-    # Each of the owner's requests comes here, and pathlib takes twice as long.
-    for descriptor in os.listdir(folder):
+    targets = []
+    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
         with suppress(FileNotFoundError):
-            targets.append(os.readlink(f"{folder}/{descriptor}"))
+            targets.append(str(descriptor.readlink()))
     return frozenset(target for target in targets if target.startswith("socket:"))
 
 
