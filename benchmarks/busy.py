@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from benchmarks.timing import Result, side_by_side
 from marginscope.specs import SweepSpec
 
 _SMALL = {"data": {"dataset": "digits", "train_size": 400}, "training": {"epochs": 10}, "device": "cpu"}
+# Just large enough for a worker to give it all of its threads.
+_LARGER = _SMALL | {"model": {"width": 384}}
 _DEEP = {"kind": "resnet", "blocks": 18}
 
 
@@ -22,18 +25,23 @@ def run() -> list[Result]:
     os.environ.pop("OMP_NUM_THREADS", None)
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
         try:
-            # One worker with all the threads is the worst case.
-            threaded, single = _small_runs(cpu_count()), _small_runs(1)
+            results = [_beside("small", _SMALL, 1.3), _beside("larger", _LARGER, None)]
         finally:
             busy.kill()
-    detail = f"{threaded:.1f} s with {cpu_count()} threads, {single:.1f} s with one"
-    return [Result("18 small runs beside a busy core", threaded / single, detail, at_most=1.3), _submitting()]
+    return [*results, _submitting()]
 
 
-def _small_runs(cores: int) -> float:
+def _beside(size: str, base: Mapping[str, object], target: float | None) -> Result:
+    # One worker with all the cores is the worst case.
+    threaded, single = _runs(base, cpu_count()), _runs(base, 1)
+    detail = f"{threaded:.1f} s with {cpu_count()} cores, {single:.1f} s with one"
+    return Result(f"18 {size} runs beside a busy core", threaded / single, detail, at_most=target)
+
+
+def _runs(base: Mapping[str, object], cores: int) -> float:
     with tempfile.TemporaryDirectory() as home, Place(Path(home)).serve(workers=1, cores=cores) as server:
-        submit_and_wait(server, SweepSpec(base=_SMALL))
-        return submit_and_wait(server, SweepSpec(base=_SMALL, seeds=list(range(18)))).seconds
+        submit_and_wait(server, SweepSpec(base=base))
+        return submit_and_wait(server, SweepSpec(base=base, seeds=list(range(18)))).seconds
 
 
 def _submitting() -> Result:

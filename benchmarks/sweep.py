@@ -64,7 +64,7 @@ def run() -> list[Result]:
     for cores, count in threads.items():
         (seconds, complexities), seats = served[cores], share(None, [], cores)
         alone = before[count].seconds + after[count].seconds
-        if count == seats[0].threads:  # sums depend on the thread count
+        if count == 1:  # sums depend on the thread count, and workers give such small runs one
             assert complexities == before[count].complexities + after[count].complexities
         detail = f"{seconds:.1f} s with {len(seats)} worker(s), {alone:.1f} s alone with {count} thread(s)"
         results.append(

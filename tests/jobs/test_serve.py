@@ -5,6 +5,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from joblib import cpu_count
 
 from marginscope_backend.settings import Settings
 from marginscope_backend.store import Store, server_state
@@ -128,6 +129,17 @@ def test_ctrl_c_stops_everything_and_the_demo_goes_on_at_the_next_start(start_se
     second = start_server("--demo", home=home)
     assert second.get("/runs")["total"] == 4
     eventually(lambda: "Resumed after epoch" in str(second.get(f"/runs/{demo[0]}/log")), "the run to resume")
+
+
+def test_a_run_with_small_steps_takes_one_of_its_workers_threads(start_server):
+    server = start_server("--workers", 1, env={"MARGINSCOPE_CORES": "2", "OMP_NUM_THREADS": "2"})
+
+    def threads(**training):
+        spec = {"data": {"dataset": "digits", "train_size": 64}, "training": {"epochs": 1, **training}}
+        return server.wait(server.submit(spec | {"device": "cpu"}))["environment"]["threads"]
+
+    # The default MLP has 84,480 weights.
+    assert [threads(batch_size=size) for size in (49, 50, 49)] == [1, min(2, cpu_count()), 1]
 
 
 @pytest.mark.parametrize(("given", "threads"), [("1", 1), ("2,1", 2), ("64", 8), ("", 8), ("0", 8), ("x", 8)])

@@ -63,12 +63,21 @@ def check_fits(spec: RunSpec, input_shape: Sequence[int], classes: int) -> Model
     _check_images(spec, input_shape)
     if isinstance(spec.model, InstalledModel):
         return ModelSize(0, 0)
-    outer = place_layers(spec.model, input_shape, classes)
-    placed = [part for layer in outer for part in (layer, *layer.branch, *layer.shortcut)]
+    placed = _all_layers(spec.model, input_shape, classes)
     weighted = [layer for layer in placed if layer.fan_in]
     if spec.training.optimizer == "kfac":
         _check_factors(weighted)
     return ModelSize(sum(layer.parameters for layer in placed), len(weighted))
+
+
+def multiplications(model: BuiltInModel, input_shape: Sequence[int], classes: int) -> int:
+    """Those of the linear and conv layers, in a pass of one example."""
+    return sum(layer.fan_in * math.prod(layer.after) for layer in _all_layers(model, input_shape, classes))
+
+
+def _all_layers(model: BuiltInModel, input_shape: Sequence[int], classes: int) -> list[PlacedLayer]:
+    outer = place_layers(model, input_shape, classes)
+    return [part for layer in outer for part in (layer, *layer.branch, *layer.shortcut)]
 
 
 def _check_images(spec: RunSpec, shape: Sequence[int]) -> None:

@@ -21,6 +21,7 @@ from marginscope.models.installed import package_version
 from marginscope.report import Report
 from marginscope.specs import ModelSize, RunSpec
 from marginscope.specs.installed import ImageLibrarySpec, InstalledModel
+from marginscope.specs.shapes import multiplications
 from marginscope_backend.store import Connection, checkpoints, datasets, jobs, logs, own_files, reports, runs
 from marginscope_backend.store.checkpoints import Checkpoint
 from marginscope_backend.store.database import cause_of
@@ -30,6 +31,7 @@ from marginscope_worker.jobs.execution import Job, is_disk_full
 from marginscope_worker.training import CorruptCheckpointError, EpochResult, train
 
 _MAX_THREADS = 1024
+_SMALL_STEP = 2**22  # multiplications in a batch's forward pass
 _FLUSH_SECONDS = 1.0
 # Checkpoints are spaced so that they take at most this share of the time.
 _CHECKPOINT_SHARE = 0.05
@@ -76,12 +78,13 @@ def load_run(job: Job) -> LoadedRun:
     saved = job.fenced(lambda connection: checkpoints.newest_first(connection, run.id))
     spec = RunSpec.model_validate(run.spec)
     device = torch.device("cpu" if spec.device == "cpu" else job.seat.device)
+    dataset = _obtain(job, spec.data.dataset, run.data_hash)
     # Sums depend on the thread count, so a resumed run keeps the one that it began with.
     kept = (run.environment or {}).get("threads")  # an imported run can say anything here
-    threads = kept if saved and isinstance(kept, int) and 0 < kept <= _MAX_THREADS else job.seat.threads
+    fresh = 1 if _is_small(spec, dataset) else job.seat.threads
+    threads = kept if saved and isinstance(kept, int) and 0 < kept <= _MAX_THREADS else fresh
     torch.set_num_threads(threads)
     _limit_threads(threads)
-    dataset = _obtain(job, spec.data.dataset, run.data_hash)
     environment = {
         "device": device.type,
         "device_name": job.seat.device_name if device.type == job.seat.kind else CPU_NAME,
@@ -96,6 +99,14 @@ def load_run(job: Job) -> LoadedRun:
     data = with_evaluation_sets(prepare_run(dataset, spec), dataset, spec, _other_datasets(job, spec))
     continued = run.continued_from_epoch is not None
     return LoadedRun(spec, data, dataset.content_hash, device, environment, saved, continued)
+
+
+def _is_small(spec: RunSpec, dataset: Dataset) -> bool:
+    """Further threads gain such a run nothing, and it waits for them whenever a core is busy."""
+    if isinstance(spec.model, InstalledModel) or spec.certificate or spec.training.optimizer == "kfac":
+        return False
+    each = multiplications(spec.model, dataset.info.input_shape, dataset.info.classes)
+    return each * spec.training.batch_size < _SMALL_STEP
 
 
 def _obtain(job: Job, name: str, content_hash: str | None) -> Dataset:
