@@ -191,6 +191,25 @@ def test_a_norm_found_at_a_higher_risk_does_not_serve_a_bound(iterations):
     assert len(iterations) == 2
 
 
+def test_a_norm_has_the_same_bits_whatever_was_measured_before(iterations):
+    """Sums depend on the thread count, which a worker sets for each run, and on the weights' layout."""
+    plain = Convolution(torch.randn(8, 8, 3, 3), (8, 9, 9), (8, 7, 7), (1, 1), ((0, 0),) * 2, (1, 1), 1)
+    other = plain.with_weight(plain.weight.contiguous(memory_format=torch.channels_last))
+    settings, own = [(plain, 1), (plain, 2), (other, 1)], torch.get_num_threads()
+
+    def norm(operator, threads, alone=False):
+        if alone:
+            known_norms.forget()
+        torch.set_num_threads(threads)
+        return spectral_norm.linear_norm(ChainLayer.of(operator)).value
+
+    try:
+        assert [norm(*one) for one in settings] == [norm(*one, alone=True) for one in settings]
+    finally:
+        torch.set_num_threads(own)
+    assert len(iterations) == 2 * len(settings)
+
+
 def test_one_value_above_many_equal_ones_is_not_missed():
     """The start holds so little of it that the residual falls below 1e-5 on the equal ones."""
     size = 200_000

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import fields, is_dataclass
 from functools import lru_cache
 
+import torch
 from torch import Tensor
 
 # A layer has up to three norms, so this serves a thousand layers, in about 1 MB.
@@ -12,9 +13,12 @@ _MOST_NORMS = 4096
 
 
 def remembered(compute: Callable[[], float], *given: object) -> float:
-    """`given` is all that the result depends on. Tensors count by their contents."""
+    """`given` is all that the result depends on. Tensors count by their contents.
+
+    Their layout and the thread count change the last digits, so those count too.
+    """
     digest = hashlib.sha256()
-    for part in _bytes_of(given):
+    for part in _bytes_of((torch.get_num_threads(), given)):
         digest.update(part)
     if not (slot := _slot(digest.digest())):
         slot.append(compute())
@@ -32,7 +36,7 @@ def _slot(digest: bytes) -> list[float]:
 
 def _bytes_of(value: object) -> Iterator[bytes | memoryview]:
     if isinstance(value, Tensor):
-        yield repr((value.shape, value.dtype, value.device)).encode()
+        yield repr((value.shape, value.stride(), value.dtype, value.device)).encode()
         yield value.detach().cpu().contiguous().numpy().data
     elif is_dataclass(value):
         yield from _bytes_of([type(value).__name__, *(getattr(value, field.name) for field in fields(value))])
