@@ -8,7 +8,7 @@ import { plural } from "../app/format.js";
 import { tellEndedImports } from "../app/imports.js";
 import { pollNow, startPolling } from "../app/polling.js";
 import { loadRuns, noRunsYet, selectRuns, selectedIds } from "../app/runs.js";
-import { go, linkTo, readState, toFragment } from "../app/state.js";
+import { go, linkTo, readState, setParams, toFragment } from "../app/state.js";
 import { pageGroups } from "../pages/index.js";
 import { openView, setRecordedApart } from "./open-view.js";
 import { mountSidebar } from "./sidebar.js";
@@ -17,6 +17,9 @@ import { mountTopBar } from "./top-bar.js";
 // Workers take some seconds to start, with the server or after a crash.
 const WORKER_GRACE_MS = 8000;
 const PATIENCE_MS = 6000;
+
+// Links that users have kept may hold a parameter as it was once written.
+const FORMER_PARAMS = [{ key: "space", value: "input", now: { space: null, quantity: "input_margin" } }];
 
 const views = pageGroups.flat();
 const showNavigation = mountTopBar(pageGroups, draw);
@@ -61,6 +64,8 @@ function route() {
   const { page, params } = readState();
   const view = views.find(({ id }) => id === page);
   if (!view) return go(toFragment(views[0].id, params), { replace: true });
+  const former = FORMER_PARAMS.find(({ key, value }) => params.get(key) === value);
+  if (former) return setParams(former.now, { replace: true });
   const subject = JSON.stringify([page, view.opensOn?.map((key) => params.get(key))]);
   if (subject !== openedOn) {
     // Runs may have been renamed or deleted on a page that does not load the selection.

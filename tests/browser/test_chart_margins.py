@@ -177,9 +177,11 @@ def test_a_zoom_lasts_through_live_updates_and_a_reload(page, server, finished_r
 
 def test_input_margins_appear_once_they_are_asked_for(page, server):
     run = server.wait(server.submit(small_spec(training={"epochs": 2})))
-    show(page, "margins", [run], "split=both&quantity=input_margin")
+    # As links named them before there was a choice of quantities.
+    show(page, "margins", [run], "split=both&space=input")
     expect(card(page, "margins").locator(".chart-notes")).to_contain_text("Further measures")
     expect(page.get_by_label("Quantity")).to_have_value("input_margin")
+    assert page.url.endswith("split=both&quantity=input_margin")
 
     server.http.post(
         f"/runs/{run['id']}/measurements", json={"measures": ["input_margin"]}
