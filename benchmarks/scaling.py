@@ -87,7 +87,10 @@ def _more_runs(stack: Stack) -> Iterator[Result]:
         yield Result(f"Also a bound across epochs, {stack.name}", _growth(seconds), queries.in_ms(seconds))
         for name, other in _OTHERS.items():
             seconds = timed(other, other, 7)
-            yield Result(f"Also the {name}, {stack.name}", _growth(seconds), queries.in_ms(seconds))
+            most = None if name == "search" else 2  # a search reads every run's text
+            yield Result(
+                f"Also the {name}, {stack.name}", _growth(seconds), queries.in_ms(seconds), at_most=most
+            )
 
 
 def _growth(seconds: dict[str, float]) -> float:

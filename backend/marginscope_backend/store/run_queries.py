@@ -161,7 +161,10 @@ def _in_order(connection: Connection, matching: Select[Any], sort: str) -> list[
         present, absent = matching.where(column.is_not(None)), matching.where(column.is_(None))
         return [by(present, column, runs.c.number), by(absent, runs.c.number)]
     field = _SORTED_FIELD
-    present = matching.join(field, field.c.run_number == runs.c.number).where(field.c.name == name)
+    # SQLite is quickest by the number, by which PostgreSQL may walk the field's index for each matching run.
+    is_sqlite = connection.dialect.name == "sqlite"
+    is_its_own = field.c.run_number == runs.c.number if is_sqlite else field.c.run_id == runs.c.id
+    present = matching.join(field, is_its_own).where(field.c.name == name)
     present = by(present, field.c.number, field.c.text, field.c.run_number)
     absent = matching.where(~exists().where(field.c.run_id == runs.c.id, field.c.name == name))
     return [
