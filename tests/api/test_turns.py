@@ -1,8 +1,15 @@
 """Reads take turns, and none can keep the others out."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 from marginscope_backend.api import turns
+
+
+def run_alone(coroutine):
+    """After a browser test, Playwright's loop runs in the main thread."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, coroutine).result()
 
 
 def request(app, name, method="GET"):
@@ -30,7 +37,7 @@ def test_reads_enter_in_order_as_others_end_or_fail_and_writes_at_once(monkeypat
         assert await entered.get() == "f"
         assert isinstance(tasks[0].exception(), ValueError)
 
-    asyncio.run(asyncio.wait_for(scenario(), 60))
+    run_alone(asyncio.wait_for(scenario(), 60))
 
 
 def test_reads_that_hang_give_up_their_turns():
@@ -39,4 +46,4 @@ def test_reads_that_hang_give_up_their_turns():
         app = turns.Turns(lambda *_: everyone.wait())
         return await asyncio.gather(*(request(app, name) for name in range(7)))
 
-    assert sorted(asyncio.run(asyncio.wait_for(scenario(), 60))) == list(range(7))
+    assert sorted(run_alone(asyncio.wait_for(scenario(), 60))) == list(range(7))
