@@ -62,11 +62,11 @@ def list_suspects(store: Store, audit_id: str, choice: SuspectChoice) -> Suspect
 def _chosen(
     audited: Audited, flagged: bool | None, label: int | None, suggested: int | None
 ) -> NDArray[np.intp]:
-    """In the order of the ranking. Sorting these alone spares sorting all for the first page."""
-    found, places = audited.suspects, np.arange(len(audited.suspects.scores))
+    found, is_chosen = audited.suspects, np.ones(len(audited.suspects.scores), bool)
     for column, wanted in ((found.flagged, flagged), (found.labels, label), (found.suggested, suggested)):
-        places = places if wanted is None else places[column[places] == wanted]
-    return places[np.argsort(found.scores[places], kind="stable")]
+        if wanted is not None:
+            is_chosen &= column == wanted
+    return found.ranked(is_chosen)
 
 
 def _sources_and_inputs(

@@ -44,7 +44,7 @@ def decisions_csv(store: Store, audit_id: str, undecided: bool) -> Iterator[str]
 
     def pieces() -> Iterator[str]:
         yield header(_COLUMNS)
-        for places in batches(found.ranking[is_listed[found.ranking]].tolist(), _ROWS_AT_ONCE):
+        for places in batches(found.ranked(is_listed).tolist(), _ROWS_AT_ONCE):
             index, rows = found.source_index[places].tolist(), []
             with store.read() as connection:
                 sent = example_sources.read_sent(connection, audited.run_id, audited.split, index, False)

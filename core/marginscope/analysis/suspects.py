@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,10 +31,10 @@ class Suspects:
     dynamics: dict[str, NDArray[np.floating]] = field(default_factory=dict)
     notes: Sequence[str] = ()
 
-    @cached_property
-    def ranking(self) -> NDArray[np.intp]:
-        """The worst first, and last those without a score."""
-        return np.argsort(self.scores, kind="stable")
+    def ranked(self, is_chosen: NDArray[np.bool_]) -> NDArray[np.intp]:
+        """The places of those examples: the worst first, and last those without a score."""
+        places = np.flatnonzero(is_chosen)
+        return places[np.argsort(self.scores[places], kind="stable")]
 
     @property
     def changed(self) -> NDArray[np.bool_]:
