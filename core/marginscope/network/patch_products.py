@@ -24,8 +24,7 @@ _MOST_PATCH_ENTRIES = 2**19
 # Where Winograd's tiles are evaluated, besides infinity. Larger tiles would lose digits in float32.
 _LARGE_TILE = (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)
 _SMALL_TILE = (0, 1, -1)
-# A smaller map has too few tiles to repay the larger weights.
-_SHORTEST_SIDES = {_LARGE_TILE: 12, _SMALL_TILE: 7}
+_LARGE_TILES_FROM, _SMALL_TILES_FROM = 12, 7  # positions on a map's shortest side
 
 
 def on_patches(conv: Convolution) -> Convolution | None:
@@ -35,14 +34,21 @@ def on_patches(conv: Convolution) -> Convolution | None:
         return None
     if conv.mode != "constant":
         return None
-    taps, sides = conv.weight.shape[2:], conv.in_shape[1:] + conv.out_shape[1:]
-    is_dense = conv.stride == conv.dilation == (1, 1)
-    for points, shortest in _SHORTEST_SIDES.items() if is_dense and taps in ((3, 3), (5, 5)) else ():
-        if min(sides) >= shortest and taps[0] <= len(points):
-            fits = max(conv.inputs, conv.outputs) <= _MOST_PATCH_ENTRIES / 2
-            return _Winograd(**vars(conv), points=points) if fits else None
-    entries = channels * prod(taps) * prod(conv.out_shape[1:])
+    if points := _tile_for(conv):
+        fits = max(conv.inputs, conv.outputs) <= _MOST_PATCH_ENTRIES / 2
+        return _Winograd(**vars(conv), points=points) if fits else None
+    entries = channels * prod(conv.weight.shape[2:]) * prod(conv.out_shape[1:])
     return _Unfolded(**vars(conv)) if entries <= _MOST_PATCH_ENTRIES else None
+
+
+def _tile_for(conv: Convolution) -> tuple[float, ...] | None:
+    """A smaller map has too few tiles to repay the larger weights."""
+    taps, side = conv.weight.shape[2:], min(conv.in_shape[1:] + conv.out_shape[1:])
+    if not conv.stride == conv.dilation == (1, 1):
+        return None
+    if taps in ((3, 3), (5, 5)) and side >= _LARGE_TILES_FROM:
+        return _LARGE_TILE
+    return _SMALL_TILE if taps == (3, 3) and side >= _SMALL_TILES_FROM else None
 
 
 class _Patches:
