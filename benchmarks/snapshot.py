@@ -3,7 +3,6 @@
 import copy
 import itertools
 import os
-import socket
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -19,6 +18,7 @@ from marginscope.measuring.preparing import prepared
 from marginscope.models.building import build_model
 from marginscope.network import known_norms
 from marginscope.specs.model import AlexNetSpec, MlpSpec, ResNetSpec
+from tests.support.addresses import REFUSING
 
 _BATCH_SIZES = (16, 32, 64, 128, 512)
 _TRIAL_EXAMPLES = 512
@@ -115,11 +115,9 @@ def tracked_mlp() -> tuple[float, str]:
     pixels, labels = load_digits(return_X_y=True)
     x, y = torch.tensor(pixels).float() / 16, torch.tensor(labels)
     model, epochs = build_model(MlpSpec(), (64,), 10, seed=0), itertools.count()
-    with tempfile.TemporaryDirectory() as spool, socket.socket() as deaf:
+    with tempfile.TemporaryDirectory() as spool:
         os.environ["MARGINSCOPE_SPOOL"] = spool
-        deaf.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
-        with ms.track(model, (x[:1297], y[:1297]), (x[1297:], y[1297:]), url=url) as run:
+        with ms.track(model, (x[:1297], y[:1297]), (x[1297:], y[1297:]), url=f"http://{REFUSING}") as run:
             run.snapshot(next(epochs))
             rival = best_pass(fit(model, x[:1297], y[:1297], epochs=10), x)
             return against(lambda: run.snapshot(next(epochs)), rival, repeats=41)
