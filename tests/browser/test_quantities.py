@@ -63,6 +63,8 @@ def test_an_unknown_quantity_on_an_unknown_split(page, server, finished_runs, ch
     ]
 
     page.get_by_role("link", name="Examples").click()
+    # The page that is being left has the same controls, already set.
+    expect(page).to_have_title("Examples · marginscope")
     page.get_by_role("radio", name="Noisy 0.1").check()
     page.get_by_label("Quantity").select_option(label=LABEL)
     page.get_by_label("Value from").fill("50")
