@@ -26,6 +26,8 @@ _RESIDUAL = 1e-5
 # The residual is small from the start on an operator near the identity, so to end early takes more proof.
 _FEW_STEPS = 20
 _EARLY_TOLERANCE = 1e-6
+# After the first few. The test for stopping holds at any step, and costs a small layer much of one.
+_STEPS_PER_TEST = 4
 _MOST_STEPS = 3000
 _BREAKDOWN = 1e-12
 
@@ -48,16 +50,11 @@ def largest_eigenvalue(
         image = multiply(vector).sub_(previous, alpha=couplings[-1])
         diagonal.append(float(image @ vector))
         image.sub_(vector, alpha=diagonal[-1])
-        value = _estimate(diagonal, couplings[1:])
         couplings.append(float(image @ image) ** 0.5)
-        if couplings[-1] == 0:
-            return max(value, 0.0)
-        is_early = step < _FEW_STEPS and couplings[-1] > _BREAKDOWN * value
-        tolerance = _EARLY_TOLERANCE if is_early else TOLERANCE
-        if _rules_out(value * (1 + tolerance) ** 2, diagonal, couplings, needed):
-            _, ritz = eigh_tridiagonal(diagonal, couplings[1:-1], select="i", select_range=(step, step))
-            if couplings[-1] * abs(ritz[-1, 0]) <= _RESIDUAL * value:
-                return value
+        if step < _FEW_STEPS or step % _STEPS_PER_TEST == 0 or couplings[-1] == 0:
+            value = _estimate(diagonal, couplings[1:-1])
+            if couplings[-1] == 0 or _is_final(value, diagonal, couplings, needed):
+                return max(value, 0.0)
         previous, vector = vector, image.mul_(1 / couplings[-1])
     raise UnavailableError(f"A spectral norm did not converge in {_MOST_STEPS} Lanczos steps.", "failed")
 
@@ -68,6 +65,16 @@ def _estimate(diagonal: list[float], couplings: list[float]) -> float:
         return diagonal[0]
     by_index = 2
     return float(dstebz(diagonal, couplings, by_index, 0, 0, order, order, 0, "E")[1][0])
+
+
+def _is_final(value: float, diagonal: list[float], couplings: list[float], needed: float) -> bool:
+    step = len(diagonal) - 1
+    is_early = step < _FEW_STEPS and couplings[-1] > _BREAKDOWN * value
+    tolerance = _EARLY_TOLERANCE if is_early else TOLERANCE
+    if not _rules_out(value * (1 + tolerance) ** 2, diagonal, couplings, needed):
+        return False
+    _, ritz = eigh_tridiagonal(diagonal, couplings[1:-1], select="i", select_range=(step, step))
+    return bool(couplings[-1] * abs(ritz[-1, 0]) <= _RESIDUAL * value)
 
 
 def _rules_out(limit: float, diagonal: list[float], couplings: list[float], needed: float) -> bool:
