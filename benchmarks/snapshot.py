@@ -1,11 +1,16 @@
-"""Measuring, against one pass over the same data at its best batch size and layout."""
+"""Measuring, against one pass over the same data at its best batch size and layout.
+
+The images are crops of two photographs. For ResNet-20 on CIFAR-10: python -m benchmarks.snapshot ARCHIVE
+"""
 
 import copy
 import itertools
 import os
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 
 import torch
 from safetensors.torch import load_model, save_model
@@ -14,9 +19,12 @@ from torch import Tensor, nn
 
 import marginscope as ms
 from benchmarks.timing import Result, cache, on_one_core
+from marginscope.data import prepare
+from marginscope.data.readers import read_paths
 from marginscope.measuring.preparing import prepared
 from marginscope.models.building import build_model
 from marginscope.network import known_norms
+from marginscope.specs import DataSpec
 from marginscope.specs.model import AlexNetSpec, MlpSpec, ResNetSpec
 from tests.support.addresses import REFUSING
 
@@ -95,9 +103,10 @@ def against(
 
 
 def default_measure(
-    model: nn.Module, init: nn.Module, train: int, test: int, repeats: int
+    model: nn.Module, init: nn.Module, images: tuple[Tensor, Tensor], repeats: int
 ) -> tuple[float, str]:
-    x, y = crops(train + test)
+    """The last 2,000 images are the test set."""
+    (x, y), train = images, len(images[0]) - 2_000
 
     def snapshot(max_examples: int | None = None) -> None:
         known_norms.forget()  # as if training had changed every layer
@@ -108,6 +117,25 @@ def default_measure(
     # The first call imports the library.
     snapshot(max_examples=8)
     return against(snapshot, best_pass(model, x), repeats)
+
+
+def resnet_snapshots(model: nn.Module, init: nn.Module, x: Tensor, y: Tensor) -> Iterator[Result]:
+    fewer = x[-4_000:], y[-4_000:]
+    yield Result("ResNet-20, 2,000 + 2,000", *default_measure(model, init, fewer, 5), at_most=2)
+    yield Result("ResNet-20, 10,000 + 2,000", *default_measure(model, init, (x, y), 3), at_most=1.4)
+
+
+def on_cifar_10(archive: Path) -> Iterator[Result]:
+    """ResNet-20 is first trained for five epochs of the 10,000 images."""
+    subset = DataSpec(dataset="cifar10", train_size=10_000, test_size=2_000)
+    data = prepare(read_paths([archive]).dataset, subset)
+    # Folders give the images class by class.
+    order = torch.randperm(10_000, generator=torch.Generator().manual_seed(0))
+    x, y = torch.tensor(data.train.x)[order], torch.tensor(data.train.y)[order]
+    model, init = (build_model(ResNetSpec(), _IMAGE, 10, seed=0).eval() for _ in range(2))
+    fit(model, x, y, epochs=5)
+    x, y = torch.cat([x, torch.tensor(data.test.x)]), torch.cat([y, torch.tensor(data.test.y)])
+    return resnet_snapshots(model, init, x, y)
 
 
 def tracked_mlp() -> tuple[float, str]:
@@ -138,7 +166,10 @@ def gradient_margins(model: nn.Module) -> tuple[float, str]:
 def run() -> Iterator[Result]:
     alexnet, resnet = [build_model(AlexNetSpec(), _IMAGE, 10, seed).eval() for seed in (0, 1)], resnet_20()
     yield Result("Later snapshots of a tracked MLP on digits", *tracked_mlp(), at_most=3)
-    yield Result("ResNet-20, 2,000 + 2,000", *default_measure(*resnet, 2_000, 2_000, 3), at_most=2)
-    yield Result("ResNet-20, 10,000 + 2,000", *default_measure(*resnet, 10_000, 2_000, 1), at_most=1.4)
-    yield Result("AlexNet, 10,000 + 2,000", *default_measure(*alexnet, 10_000, 2_000, 1), at_most=1.3)
+    yield from resnet_snapshots(*resnet, *crops(12_000))
+    yield Result("AlexNet, 10,000 + 2,000", *default_measure(*alexnet, crops(12_000), 1), at_most=1.3)
     yield Result("Three margins by gradient, on ResNet-20", *gradient_margins(resnet[0]), at_most=1.3)
+
+
+if __name__ == "__main__":
+    print(*on_cifar_10(Path(sys.argv[1])), sep="\n")
